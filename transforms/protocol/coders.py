@@ -23,9 +23,10 @@ from eqdv.tables.actions.convert.plan import CommitOptions, Conversion
 from eqdv.tables.actions.deletes.descriptor import Descriptor
 from eqdv.tables.common.errors import Code
 from eqdv.tables.files.passes import Budget
+from eqdv.tables.files.rewrite.copy import Arrangement
 from eqdv.tables.files.rewrite.maps import Span
 from eqdv.tables.files.rewrite.reader import Input
-from eqdv.tables.files.rewrite.writer import Arrangement, Output
+from eqdv.tables.files.rewrite.writer import Output
 from eqdv.tables.settings import Settings
 from eqdv.tables.spec.columns import Column, Step
 from eqdv.tables.spec.entries import Content, ContentFile, Entry, Layout, Status, pack

@@ -13,7 +13,7 @@ from eqdv.tables.common.text import parse_size
 from eqdv.tables.files.deletion import discard
 from eqdv.tables.files.locations import location_provider
 from eqdv.tables.files.rewrite.schema import RowSchema
-from eqdv.tables.files.rewrite.writer import Output, OutputSizes, OutputWriter
+from eqdv.tables.files.rewrite.writer import Output, OutputSizes, OutputWriter, RollingWriter
 from eqdv.tables.spec.entries import Content, ContentFile, Entry, Layout, Status, pack
 from eqdv.tables.spec.limits import MIB
 from eqdv.tables.spec.metadata import Metadata
@@ -35,9 +35,9 @@ def write_events(table: Table, log: Metadata, events: Iterable[pa.RecordBatch], 
         written.append(locations.new_data_location(f"{name}-{len(written):05d}.parquet", folder))
         return written[-1]
 
-    sizes = OutputSizes(log.setting("write.target-file-size-bytes", parse_size, 512 * MIB), memory, 0, None)
+    sizes = OutputSizes(log.setting("write.target-file-size-bytes", parse_size, 512 * MIB), 0, None)
     try:
-        with OutputWriter(table.storage, log, schema, new_path, None, sizes) as writer:
+        with OutputWriter(RollingWriter(table.storage, log, schema, new_path, None, sizes), memory) as writer:
             for batch in filter(len, events):
                 columns = [*batch.columns, pa.array(np.full(len(batch), now_ms * 1000))]
                 typed = [column.view(field.type) for column, field in zip(columns, arrow, strict=True)]

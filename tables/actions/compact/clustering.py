@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from eqdv.tables.actions.compact.key_ranges import ScaledRange, key_ranges, split_into_runs
 from eqdv.tables.actions.compact.packing import Candidate
-from eqdv.tables.files.rewrite.writer import Arrangement
+from eqdv.tables.files.rewrite.copy import Arrangement
 from eqdv.tables.spec import values
 from eqdv.tables.spec.columns import field_paths, key_columns
 from eqdv.tables.spec.metadata import Metadata

@@ -22,9 +22,9 @@ from eqdv.tables.actions.compact.where import partition_filter
 from eqdv.tables.commands import branch_flags, command
 from eqdv.tables.commits.snapshots import mergeable
 from eqdv.tables.common.text import plural
+from eqdv.tables.files.rewrite.copy import Arrangement
 from eqdv.tables.files.rewrite.reader import FORMATS, Input
 from eqdv.tables.files.rewrite.schema import RowSchema
-from eqdv.tables.files.rewrite.writer import Arrangement
 from eqdv.tables.live import LiveFiles
 from eqdv.tables.spec.entries import GLOBAL_SCOPE, ContentFile, Entry, Scope
 from eqdv.tables.spec.metadata import Metadata

@@ -15,13 +15,14 @@ from eqdv.tables.files.deletion import discard
 from eqdv.tables.files.locations import LocationProvider, location_provider
 from eqdv.tables.files.positions import Positions, read_positions
 from eqdv.tables.files.rewrite.check import find_misstatement
+from eqdv.tables.files.rewrite.copy import Copy, copy_rows
 from eqdv.tables.files.rewrite.digest import digest_rows
 from eqdv.tables.files.rewrite.maps import SUFFIX
 from eqdv.tables.files.rewrite.reader import Input, find_unsupported
 from eqdv.tables.files.rewrite.schema import RowSchema
 from eqdv.tables.files.rewrite.sorted_check import compare_sorted, is_in_order
 from eqdv.tables.files.rewrite.sorted_copy import sort_rows
-from eqdv.tables.files.rewrite.writer import Output, copy_rows
+from eqdv.tables.files.rewrite.writer import Output
 from eqdv.tables.files.storage import Storage
 from eqdv.tables.live import applicable
 from eqdv.tables.spec.columns import NAME_MAPPING
@@ -149,10 +150,10 @@ def _rewrite(
         return written[-1]
 
     dead = _dead_rows(table, group)
-    copy = sort_rows if order else copy_rows
-    copied = copy(
+    copy = Copy(
         table.storage, metadata, schema, group.inputs, dead, new_path, group.target_file_size, memory, group.arrangement
     )
+    copied = sort_rows(copy) if order else copy_rows(copy)
     premises = Premises.of(metadata, copied.uses_mapping)
     rewritten = Rewritten(group, tuple(copied.outputs), copied.dropped, premises, lost, copied.lengths)
     if verify:

@@ -1,22 +1,22 @@
 """Copy data files' live rows into Parquet files of a target size, sorted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
 from eqdv.tables.files.positions import to_numpy
+from eqdv.tables.files.rewrite.copy import Copied, Copy
 from eqdv.tables.files.rewrite.maps import dead_between
 from eqdv.tables.files.rewrite.permutation import Origins, PermutationWriter, origins_of
 from eqdv.tables.files.rewrite.reader import Input, Rows, scan_rows
 from eqdv.tables.files.rewrite.schema import RowSchema
-from eqdv.tables.files.rewrite.writer import COPY_BYTES, Arrangement, Copied, OutputSizes, OutputWriter
+from eqdv.tables.files.rewrite.writer import COPY_BYTES
 from eqdv.tables.files.sort.external import ExternalSort, KeysOf
 from eqdv.tables.files.sort.keys import SortKeys
 from eqdv.tables.files.sort.z_order import ZOrderKeys, ZOrderSample
 from eqdv.tables.files.storage import Storage
-from eqdv.tables.spec.metadata import Metadata
 from eqdv.tables.spec.sort_orders import UNSORTED, SortField, SortOrder
 
 # The sort holds about three runs, beside the reader's batches or the writer's row groups.
@@ -30,20 +30,12 @@ def run_bytes(memory: int) -> int:
     return min(memory, COPY_BYTES) // _RUNS_IN_MEMORY
 
 
-def sort_rows(
-    storage: Storage,
-    metadata: Metadata,
-    schema: RowSchema,
-    inputs: Sequence[Input],
-    dead: Mapping[str, BitMap64],
-    new_path: Callable[[], str],
-    target_size: int,
-    memory: int,
-    arrangement: Arrangement,
-) -> Copied:
+def sort_rows(copy: Copy) -> Copied:
     """Like `copy_rows`, but in the arrangement's order. Each row's origin goes through the sort as a last column."""
-    assert arrangement.order
-    order, keys = arrangement.order, SortKeys(schema.arrow, arrangement.order.fields)
+    storage, schema, inputs, dead, memory = copy.storage, copy.schema, copy.inputs, copy.dead, copy.memory
+    order = copy.arrangement.order
+    assert order
+    keys = SortKeys(schema.arrow, order.fields)
     keys_of: KeysOf = _z_order_keys(storage, schema, inputs, order, memory) if order.is_z_order else keys
     lengths = {source.file.path: 0 for source in inputs}
     with ExternalSort(keys_of, ASCENDING if order.is_z_order else order.fields, run_bytes(memory)) as sort:
@@ -55,8 +47,7 @@ def sort_rows(
 
         uses_mapping = scan_rows(storage, inputs, schema, gather, memory)
         # The sort has half of the memory.
-        sizes = OutputSizes(target_size, min(memory, COPY_BYTES) // 2, sort.rows, arrangement.row_group_rows)
-        with OutputWriter(storage, metadata, schema, new_path, lambda: PermutationWriter(lengths), sizes) as writer:
+        with copy.open_writer(lambda: PermutationWriter(lengths), sort.rows, min(memory, COPY_BYTES) // 2) as writer:
             for batch in sort.sorted_batches():
                 width = max(1, batch.nbytes // len(batch))
                 while len(batch):

@@ -1,4 +1,4 @@
-"""Copy data files' live rows, in order, into Parquet files of a target size.
+"""Write rows to Parquet files of a target size.
 
 The caller's thread reads, filters and measures one row group while a second encodes the one before, so memory
 holds two row groups whatever the files' sizes.
@@ -6,7 +6,7 @@ holds two row groups whatever the files' sizes.
 
 import io
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -15,20 +15,17 @@ from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyroaring import BitMap64
 
-from eqdv.tables.files.positions import Positions, to_numpy
 from eqdv.tables.files.rewrite import maps
 from eqdv.tables.files.rewrite.footer import Hazards, amend_footer, find_hazards
-from eqdv.tables.files.rewrite.maps import RowMap, SpanWriter, dead_between
+from eqdv.tables.files.rewrite.maps import RowMap
 from eqdv.tables.files.rewrite.metrics import Measure, MetricsCollector
 from eqdv.tables.files.rewrite.properties import ParquetProperties
-from eqdv.tables.files.rewrite.reader import Input, Rows, scan_rows
 from eqdv.tables.files.rewrite.schema import Field, RowSchema
 from eqdv.tables.files.storage import Storage
 from eqdv.tables.spec.limits import MIB
 from eqdv.tables.spec.metadata import Json, Metadata
-from eqdv.tables.spec.sort_orders import UNSORTED, SortOrder
+from eqdv.tables.spec.sort_orders import UNSORTED
 
 # The most memory that one copy has use for: two decoded row groups, and as much again for batches and buffers.
 COPY_BYTES, _ROW_GROUPS_HELD = 512 * MIB, 4
@@ -37,17 +34,6 @@ _ROW_GROUP_ROWS = 1 << 20
 _MAX_SIZE_FACTOR = 1.4
 # Each batch costs several calls for each column, so smaller ones than this are joined.
 _SMALL_BATCH_BYTES = MIB
-
-
-class Arrangement(NamedTuple):
-    """How a group's rows are laid out in its new files."""
-
-    # None keeps the order of the inputs.
-    order: SortOrder | None = None
-    # The most rows in a row group, unless the table sets their size itself.
-    row_group_rows: int | None = None
-    # The first of the inputs whose keys are scattered. It starts a row group, to keep the one before it narrow.
-    first_scattered: str | None = None
 
 
 class Output(NamedTuple):
@@ -63,61 +49,10 @@ class Output(NamedTuple):
     sort_order_id: int = UNSORTED
 
 
-class Copied(NamedTuple):
-    """The result of `copy_rows`."""
-
-    outputs: list[Output]
-    # For each input, the rows that were left out.
-    dropped: Positions
-    # Whether some input was read through the table's name mapping.
-    uses_mapping: bool
-    # The rows that each input holds, whatever its manifest says.
-    lengths: dict[str, int]
-
-
-def copy_rows(
-    storage: Storage,
-    metadata: Metadata,
-    schema: RowSchema,
-    inputs: Sequence[Input],
-    dead: Mapping[str, BitMap64],
-    new_path: Callable[[], str],
-    target_size: int,
-    memory: int,
-    arrangement: Arrangement,
-) -> Copied:
-    """Writes the rows that are not `dead`. After a failure, the caller deletes the paths that it gave out."""
-    expected = sum(source.file.record_count - len(dead[source.file.path]) for source in inputs)
-    lengths = {source.file.path: 0 for source in inputs}
-    current = "", to_numpy(BitMap64())
-
-    def copy(rows: Rows) -> None:
-        nonlocal current
-        if current[0] != rows.path:
-            current = rows.path, to_numpy(dead[rows.path])
-            if rows.path == arrangement.first_scattered:
-                writer.end_row_group()
-        lengths[rows.path] = rows.stop
-        width = max(1, rows.batch.nbytes // len(rows.batch))
-        while len(rows.batch):
-            piece = rows._replace(batch=rows.batch.slice(0, writer.room(width)))
-            rows = Rows(rows.path, piece.stop, rows.batch.slice(len(piece.batch)))
-            if len(alive := piece.without(current[1])):
-                writer.add(alive, (piece.path, piece.start, piece.stop))
-
-    sizes = OutputSizes(target_size, memory, expected, arrangement.row_group_rows)
-    with OutputWriter(storage, metadata, schema, new_path, lambda: SpanWriter(dead), sizes) as writer:
-        uses_mapping = scan_rows(storage, inputs, schema, copy, memory)
-        outputs = writer.finish()
-    dropped = {path: dead_between(dead[path], 0, length) for path, length in lengths.items()}
-    return Copied(outputs, dropped, uses_mapping, lengths)
-
-
 class OutputSizes(NamedTuple):
     """What decides where row groups and files end."""
 
     target_file_size: int
-    memory: int
     expected_rows: int
     row_group_rows: int | None
 
@@ -146,24 +81,13 @@ class _Contents:
 
 
 class OutputWriter(ExitStack):
-    """Gathers rows into row groups, and hands each to a thread that writes the files.
+    """Gathers rows into row groups that fit in `memory`, and hands each to a thread that writes it to `files`."""
 
-    Without `new_map`, the rows are new ones, and the files have no row map.
-    """
-
-    def __init__(
-        self,
-        storage: Storage,
-        metadata: Metadata,
-        schema: RowSchema,
-        new_path: Callable[[], str],
-        new_map: Callable[[], RowMapWriter] | None,
-        sizes: OutputSizes,
-    ) -> None:
+    def __init__(self, files: "RollingWriter", memory: int) -> None:
         super().__init__()
-        self._files = _RollingWriter(storage, metadata, schema, new_path, new_map, sizes)
+        self._files = files
         # A file ends after a row group, so it passes the target by less than one.
-        room = min(max(1, sizes.target_file_size // 2), min(sizes.memory, COPY_BYTES) // _ROW_GROUPS_HELD)
+        room = min(max(1, files.target_size // 2), min(memory, COPY_BYTES) // _ROW_GROUPS_HELD)
         self._most_bytes = min(self._files.properties.row_group_bytes, room)
         self._most_rows = min(self._files.properties.row_group_rows or _ROW_GROUP_ROWS, _ROW_GROUP_ROWS)
         self.enter_context(self._files.opened)
@@ -250,8 +174,11 @@ class _FooterHoldingStream(io.RawIOBase):
         return len(data)
 
 
-class _RollingWriter:
-    """Writes row groups, and starts a new file when one is full."""
+class RollingWriter:
+    """Writes row groups, and starts a new file when one is full.
+
+    Without `new_map`, the rows are new ones, and the files have no row map.
+    """
 
     def __init__(
         self,
@@ -263,7 +190,7 @@ class _RollingWriter:
         sizes: OutputSizes,
     ) -> None:
         self._storage, self._table_schema, self._new_path, self._new_map = storage, metadata.schema, new_path, new_map
-        self._target_size, self._rows_left = sizes.target_file_size, sizes.expected_rows
+        self.target_size, self._rows_left = sizes.target_file_size, sizes.expected_rows
         self.properties = ParquetProperties(metadata, schema, sizes.row_group_rows)
         self.metrics = MetricsCollector(metadata, schema)
         self.fields = schema.fields
@@ -291,7 +218,7 @@ class _RollingWriter:
         size = self._stream.tell()
         # If the manifests undercount the rows, the remaining size is unknown, so assume another whole file.
         rest = size * self._rows_left / self._contents.rows if self._rows_left >= 0 else size
-        if size >= self._target_size and size + rest > _MAX_SIZE_FACTOR * self._target_size:
+        if size >= self.target_size and size + rest > _MAX_SIZE_FACTOR * self.target_size:
             self.close()
 
     def _abandon(self) -> None:
