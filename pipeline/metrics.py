@@ -4,10 +4,12 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server, write_to_textfile
-from prometheus_client.metrics import disable_created_metrics
+from prometheus_client.metrics import MetricWrapperBase, disable_created_metrics
 
 from eqdv.tables.common.clock import SYSTEM_CLOCK, Clock
 from eqdv.tables.common.errors import Code, EqdvError, cause
@@ -17,9 +19,9 @@ LOOPBACK = "127.0.0.1"
 HEALTH_PATH = "/healthz"
 _CYCLE_BUCKETS = (0.25, 1, 5, 15, 60, 300, 1800)
 _GAUGES = {
-    "lag_seconds": "Age of the oldest waiting change. It keeps growing until a cycle ends.",
-    "tag_lag_seconds": "Age of the oldest change that the tag lacked, when the table was last polled.",
-    "mirror_lag_seconds": "Age of the oldest change that the mirror lacked, when the table was last polled.",
+    "lag_seconds": "Age of the oldest waiting change. It keeps growing during a cycle, and while the table fails.",
+    "tag_lag_seconds": "Age of the oldest change that the tag lacks.",
+    "mirror_lag_seconds": "Age of the oldest change that the mirror lacks.",
     "changelog_lag_seconds": "Age of the oldest change that the changelog lacks.",
     "backlog_rows": "Deleted keys that waited, when the table was last polled.",
     "backlog_files": "Equality delete files left after the last poll or cycle.",
@@ -30,14 +32,23 @@ _GAUGES = {
     "paused": "1 while the table is paused.",
     "deferred": "1 while the conversion waits for the commit budget.",
     "failing": "1 from a failure until the next success.",
-    "maintenance_failing": "1 from a failed compaction, expiry or changelog until the next that succeeds.",
+    "maintenance_failing": "1 from a failed compaction, expiry or changelog until that action next succeeds.",
     "last_success_timestamp_seconds": "When a poll or a cycle last ended well.",
 }
+_PUBLISHED_LAGS = ("tag_lag_seconds", "mirror_lag_seconds", "changelog_lag_seconds")
+# These are unknown while a table cannot be polled. They are then absent, since an old value would look like a fact.
+_POLLED_GAUGES = ("backlog_rows", "backlog_files", "deferred", "paused", "metadata_bytes", "snapshots")
 # Each counter except `failures` adds up the report's field of that name.
 _COUNTERS = {**METRICS, "failures": "Failed runs and cycles."}
 
 # Says why a resident job is stuck, if it is.
 Health = Callable[[], str | None]
+
+
+class _Lag(NamedTuple):
+    seconds: float
+    # The monotonic time at which a poll or a cycle measured it.
+    measured_at: float
 
 
 class PrometheusMetrics:
@@ -69,6 +80,9 @@ class PrometheusMetrics:
                 clock.time
             )
         self._tables: set[str] = set()
+        # By the gauge's name and the table.
+        self._lags: dict[tuple[str, str], _Lag] = {}
+        self._failing_actions = defaultdict[str, set[Action]](set)
         self._file, self._clock = file, clock
         # Each table's conflicts that were counted as they happened, and that a report will tell of again.
         self._early_conflicts = defaultdict[str, int](int)
@@ -95,8 +109,8 @@ class PrometheusMetrics:
         # A stream reports compaction and expiry separately, and those reports say nothing of the backlog.
         if Action.CONVERT in report.actions:
             self._record_conversion(report, is_poll)
-        if report.actions != (Action.CONVERT,):
-            self._gauges["maintenance_failing"].labels(table).set(failed)
+        if maintenance := set(report.actions) - {Action.CONVERT}:
+            self._record_maintenance(report, maintenance)
         self._record_history(report)
         for name, counter in self._counters.items():
             amount = failed if name == "failures" else getattr(report, name)
@@ -118,38 +132,60 @@ class PrometheusMetrics:
             del self._early_conflicts[report.table]
         return taken
 
+    def _record_maintenance(self, report: Report, actions: set[Action]) -> None:
+        """A stream reports each action separately, and only the same action's success clears a failure."""
+        failing = self._failing_actions[report.table]
+        if Action.CONVERT in report.actions:  # The report of `convert` covers all that was due.
+            failing.clear()
+        (failing.update if report.error else failing.difference_update)(actions)
+        self._gauges["maintenance_failing"].labels(report.table).set(bool(failing))
+
     def _record_conversion(self, report: Report, is_poll: bool) -> None:
         failed = report.error is not None
-        gauges: dict[str, float] = {"paused": report.outcome == Outcome.PAUSED}
+        gauges: dict[str, float] = {}
         if not (is_poll and report.leaves_work_due):
             gauges["failing"] = failed
             if not failed:
                 gauges["last_success_timestamp_seconds"] = self._clock.time()
-        # A run that failed before it saw the backlog must not make it look empty.
-        if not failed or report.lag_seconds:
-            self._set_lag("lag_seconds", report.table, report.lag_seconds, grows=is_poll or failed)
+        has_seen_backlog = not failed or bool(report.lag_seconds) or report.snapshots is not None
+        if has_seen_backlog:
+            gauges["paused"] = report.outcome == Outcome.PAUSED
             gauges["deferred"] = bool(report.is_deferred)
             gauges["backlog_rows"] = report.backlog_rows
             gauges["backlog_files"] = report.equality_delete_files_remaining
-        lags = {
-            "tag_lag_seconds": report.tag_lag_seconds,
-            "mirror_lag_seconds": report.mirror_lag_seconds,
-            "changelog_lag_seconds": report.changelog_lag_seconds,
-        }
-        for name, lag in lags.items():
-            if lag is not None:
-                self._set_lag(name, report.table, lag, grows=is_poll or failed)
+        else:
+            for name in _POLLED_GAUGES:
+                self._remove(name, report.table)
+            self._set_holders(report.table, {})
+        for name in ("lag_seconds", *_PUBLISHED_LAGS):
+            self._record_lag(name, report, getattr(report, name) if has_seen_backlog else None, is_poll)
         if report.outcome in (Outcome.COMMITTED, Outcome.DRY_RUN):
             gauges["index_bytes"] = report.index_bytes
             self._cycles.labels(report.table).observe(report.seconds)
         for name, value in gauges.items():
             self._gauges[name].labels(report.table).set(value)
 
-    def _set_lag(self, name: str, table: str, lag: float, *, grows: bool) -> None:
-        """No poll measures the lag during a cycle, so a lag that `grows` follows the clock."""
-        clock, measured_at = self._clock, self._clock.monotonic()
+    def _record_lag(self, name: str, report: Report, seconds: float | None, is_poll: bool) -> None:
+        """`seconds` is None if the report has not measured this lag."""
+        table, failed = report.table, report.error is not None
+        if seconds is not None:
+            self._lags[name, table] = _Lag(seconds, self._clock.monotonic())
+            # No poll measures the lag during a cycle, or during the wait after a failure.
+            self._show_lag(name, table, grows=seconds > 0 and (is_poll or failed))
+        elif failed and (name, table) in self._lags:
+            # Even if nothing waited at the last poll, a change may have been waiting ever since.
+            self._show_lag(name, table, grows=True)
+        elif is_poll and not report.leaves_work_due:  # The table no longer has a tag, a mirror or a changelog.
+            self._remove(name, table)
+
+    def _show_lag(self, name: str, table: str, *, grows: bool) -> None:
+        clock, (seconds, measured_at) = self._clock, self._lags[name, table]
         gauge = self._gauges[name].labels(table)
-        gauge.set_function(lambda: lag + int(clock.monotonic() - measured_at) if grows and lag else lag)
+        gauge.set_function(lambda: seconds + int(clock.monotonic() - measured_at) if grows else seconds)
+
+    def _remove(self, name: str, table: str) -> None:
+        self._lags.pop((name, table), None)
+        _remove_series(self._gauges[name], table)
 
     def _record_history(self, report: Report) -> None:
         for name in ("metadata_bytes", "snapshots"):
@@ -172,12 +208,14 @@ class PrometheusMetrics:
             self.forget(table)
 
     def forget(self, table: str) -> None:
-        for metric in (*self._gauges.values(), *self._counters.values(), self._cycles):
-            metric.labels(table)  # Older clients refuse to remove what is not there.
-            metric.remove(table)
+        for name in self._gauges:
+            self._remove(name, table)
+        for metric in (*self._counters.values(), self._cycles):
+            _remove_series(metric, table)
         self._set_holders(table, {})
         self._tables.discard(table)
         self._early_conflicts.pop(table, None)
+        self._failing_actions.pop(table, None)
 
     def write(self) -> None:
         """Replace the file, if there is one, by a rename: a reader never sees half of it."""
@@ -191,6 +229,11 @@ class PrometheusMetrics:
         if self._server is not None:
             self._server.shutdown()
             self._server.server_close()
+
+
+def _remove_series(metric: MetricWrapperBase, table: str) -> None:
+    with suppress(KeyError):  # Older clients refuse to remove what is not there.
+        metric.remove(table)
 
 
 def _with_health(metrics: WSGIApplication, health: Health) -> WSGIApplication:

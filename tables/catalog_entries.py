@@ -17,6 +17,7 @@ from pyiceberg.exceptions import NoSuchNamespaceError
 
 from eqdv.tables.catalogs import connect
 from eqdv.tables.catalogs.base import CatalogTable, NoSuchTable, UnloadableEntry
+from eqdv.tables.catalogs.credentials import renew_credentials
 from eqdv.tables.catalogs.metastore import MetastoreTable
 from eqdv.tables.catalogs.names import Identifier, format_name
 from eqdv.tables.common.clock import Clock
@@ -128,6 +129,7 @@ def tables_in(catalog: Catalog, namespace: Identifier) -> list[Identifier]:
     except NoSuchNamespaceError:
         return []
     except Exception as error:
+        renew_credentials(catalog)
         is_refusal = any(word in f"{type(error).__name__} {error}".lower() for word in _REFUSALS)
         raise EqdvError(
             Code.ACCESS_DENIED if is_refusal else Code.CATALOG,

@@ -18,6 +18,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import NoSuchNamespaceError
 
 from eqdv.tables.catalogs import connect
+from eqdv.tables.catalogs.credentials import renew_credentials
 from eqdv.tables.catalogs.names import Identifier, format_name, parse_name
 from eqdv.tables.common.errors import Code, EqdvError, as_eqdv_error, cause
 from eqdv.tables.table import TableRef
@@ -146,6 +147,7 @@ def _search(text: str, catalog: Catalog, meanings: Sequence[Identifier]) -> Iter
         found = sorted(set(listing.matches((), parts)))
         yield from found
         if listing.error is not None and (found or parts is meanings[0]):
+            renew_credentials(catalog)
             raise listing.error
         if found:
             return

@@ -49,6 +49,6 @@ def _run_in_workers(args: argparse.Namespace, request: "RunRequest") -> int:
             run_passes(request, printer, in_workers=True, verbose=args.verbose)
             return printer.status
         stop_passes_on_signal(stop)
-        with liveness.showing(lambda: printer.state, recorder.write, args.every):
+        with output.with_timestamps(), liveness.showing(lambda: printer.state, recorder.write, args.every):
             run_passes(request, printer, in_workers=True, stop=stop, verbose=args.verbose)
     return output.DONE

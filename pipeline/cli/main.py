@@ -40,6 +40,8 @@ _MODULES = (
     *(config, pause, index, staging, upgrade, demo),
 )
 _INTERRUPTED = 130
+# Warnings about earlier kills and changed credentials are shown even without --verbose, which shows all logs.
+_ALWAYS_SHOWN_LOGS = ("eqdv.crash_guard", "eqdv.credentials")
 
 
 class _PrintVersion(argparse.Action):
@@ -73,8 +75,9 @@ def _run(argv: Sequence[str] | None) -> int:
     except CommandLineError as error:
         return _refuse(error, as_json="--json" in words[:split])
     configure_logging(args.verbose)
-    # Warnings about earlier kills are shown even without --verbose, which shows all logs.
-    logging.getLogger("eqdv.crash_guard").handlers = [] if args.verbose else [output.WarningHandler()]
+    for name in _ALWAYS_SHOWN_LOGS:
+        logging.getLogger(name).handlers = [] if args.verbose else [output.WarningHandler()]
+        logging.getLogger(name).setLevel(logging.WARNING)
     try:
         from eqdv.tables.catalogs.configuration import read_configuration
 

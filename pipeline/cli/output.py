@@ -9,17 +9,48 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, TextIO
 
+from eqdv.tables.common.clock import SYSTEM_CLOCK, Clock
 from eqdv.tables.common.errors import Code, EqdvError, redact
-from eqdv.tables.common.text import plural
+from eqdv.tables.common.text import format_moment, plural
 
 DONE, FAILED, USAGE, UNKNOWN, LAGGING = range(5)
 
 # Control characters other than the newline, and Unicode characters that reorder or break text.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-# The last error of each stream that has lost a line.
-_write_failures: dict[TextIO, OSError] = {}
+
+
+@dataclass
+class _State:
+    """What the process's output remembers from one line to the next."""
+
+    # The last error of each stream that has lost a line.
+    write_failures: dict[TextIO, OSError] = field(default_factory=dict)
+    # The clock for a resident job's timestamps.
+    clock: Clock | None = None
+
+
+_state = _State()
+
+
+@contextmanager
+def with_timestamps(clock: Clock = SYSTEM_CLOCK) -> Iterator[None]:
+    """Until the block ends, each line starts with the time, and each JSON object has it as `time`."""
+    _state.clock = clock
+    try:
+        yield
+    finally:
+        _state.clock = None
+
+
+def _timestamp() -> str | None:
+    return format_moment(clock.now().replace(microsecond=0)) if (clock := _state.clock) else None
+
+
+def _stamped(text: str) -> str:
+    return f"{stamp} {text}" if (stamp := _timestamp()) else text
 
 
 def printable(text: str) -> str:
@@ -38,17 +69,17 @@ def _write(stream: TextIO, text: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:  # A full log disk must not end the work on the tables.
-        _write_failures[stream] = error
+        _state.write_failures[stream] = error
 
 
 def finish(status: int) -> int:
     """The exit status of a command that has ended. One whose output was partly lost has not succeeded."""
-    if error := _write_failures.get(sys.stdout):
+    if error := _state.write_failures.get(sys.stdout):
         warn(f"eqdv: Some of the output could not be written: {error.strerror}.")
-    while _write_failures:
+    while _state.write_failures:
         # Python would try to write the stream's buffer once more, and exit with a status of its own.
         with suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), _write_failures.popitem()[0].fileno())
+            os.dup2(os.open(os.devnull, os.O_WRONLY), _state.write_failures.popitem()[0].fileno())
     return status or (FAILED if error else DONE)
 
 
@@ -60,11 +91,11 @@ class WarningHandler(logging.Handler):
 
 
 def say(text: str = "") -> None:
-    _write(sys.stdout, text)
+    _write(sys.stdout, _stamped(text))
 
 
 def warn(text: str) -> None:
-    _write(sys.stderr, text)
+    _write(sys.stderr, _stamped(text))
 
 
 def columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -97,7 +128,7 @@ def size(count: int) -> str:
 
 
 def say_json(fields: Mapping[str, Any]) -> None:
-    say(json.dumps(fields))
+    _write(sys.stdout, json.dumps({"time": stamp, **fields} if (stamp := _timestamp()) else fields))
 
 
 def say_failure(error: EqdvError, table: str | None) -> None:

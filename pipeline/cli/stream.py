@@ -22,6 +22,7 @@ def register(commands: Any) -> None:
     arguments.add_beam_words(many.add_command(commands, "stream", summary, run))
 
 
+@output.with_timestamps()
 def run(args: argparse.Namespace) -> int:
     stream = None
     stop = threading.Event()

@@ -10,6 +10,7 @@ from collections.abc import Sequence, Set
 
 from pyiceberg.catalog import Catalog
 
+from eqdv.tables.catalogs.credentials import renew_credentials
 from eqdv.tables.catalogs.names import Identifier, format_name
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.files.locations import metadata_location
@@ -17,7 +18,7 @@ from eqdv.tables.files.storage import Storage
 from eqdv.tables.spec.metadata import Json, Metadata
 
 # How a metastore or its database says that we lack a right.
-REFUSAL = re.compile(r"denied|readonly|read-only|not authorized|authentication", re.IGNORECASE)
+REFUSAL = re.compile(r"denied|readonly|read-only|not authorized|authentication|security token", re.IGNORECASE)
 
 
 class NoSuchTable(Exception):
@@ -71,9 +72,23 @@ class CatalogTable(ABC):
     # The storage properties that the table sets and is not trusted with, as of the last load.
     ignored_properties: Set[str] = frozenset()
 
-    @abstractmethod
     def load(self) -> Metadata:
         """The current metadata. Raises NoSuchTable or EqdvError."""
+        properties = self.catalog.properties
+        try:
+            return self._load()
+        except EqdvError:
+            if self.catalog.properties is properties:
+                raise
+        return self._load()  # The failure has made the catalog take up new credentials.
+
+    @abstractmethod
+    def _load(self) -> Metadata: ...
+
+    def _request_failed(self, code: Code, message: str) -> EqdvError:
+        """The error for a request to the catalog. Its cause may be old credentials, which this renews for the next."""
+        renew_credentials(self.catalog)
+        return EqdvError(code, message)
 
     @abstractmethod
     def swap(self, base: Metadata, updates: Sequence[Json]) -> None:

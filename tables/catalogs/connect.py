@@ -4,6 +4,7 @@ import os
 import re
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any
@@ -14,6 +15,7 @@ from pyiceberg.utils.config import merge_config
 from eqdv.tables.catalogs import timeouts
 from eqdv.tables.catalogs.base import REFUSAL, CatalogTable, NoSuchTable
 from eqdv.tables.catalogs.configuration import Configuration, read_configuration
+from eqdv.tables.catalogs.credentials import Properties, open_renewable
 from eqdv.tables.catalogs.names import Identifier, format_name, parse_name
 from eqdv.tables.catalogs.overrides import CatalogOverrides, split_secrets
 from eqdv.tables.catalogs.suggestions import table_hint
@@ -69,6 +71,11 @@ def connection(name: str, overrides: Mapping[str, Any], run_id: str) -> Connecti
 
 
 def open_catalog(name: str, overrides: Mapping[str, Any]) -> Catalog:
+    return open_renewable(partial(_read_properties, name, overrides), partial(_connect, name))
+
+
+def _read_properties(name: str, overrides: Mapping[str, Any]) -> Properties:
+    """A catalog's properties in PyIceberg's configuration as it is now, with the caller's laid over them."""
     config = read_configuration()
     configured = config.catalogs.get(config.key(name) or name) or {}
     if not isinstance(configured, dict):
@@ -87,6 +94,10 @@ def open_catalog(name: str, overrides: Mapping[str, Any]) -> Catalog:
     # SQLAlchemy's default driver is psycopg, and PyIceberg installs psycopg2.
     if str(properties.get("uri")).startswith("postgresql://") and find_spec("psycopg") is None:
         properties["uri"] = properties["uri"].replace("postgresql", "postgresql+psycopg2", 1)
+    return dict(properties)
+
+
+def _connect(name: str, properties: Properties) -> Catalog:
     try:
         # We only ever use a catalog that exists, and may lack the right to create its tables.
         return _client_class(name, properties)(

@@ -49,13 +49,20 @@ class GlueTable(MetastoreTable):
 
     def __init__(self, catalog: GlueCatalog, identifier: Identifier, clock: Clock) -> None:
         super().__init__(catalog, identifier, clock)
-        self._glue: Any = catalog.glue
+        self._catalog = catalog
         try:
             self._skip_archive = parse_boolean(str(catalog.properties.get("glue.skip-archive", "true")))
         except ValueError as error:
             message = f"The catalog {catalog.name} has a wrong glue.skip-archive: {error}."
             raise EqdvError(Code.CONFIGURATION, message) from error
-        self._properties = {**catalog.properties, **_name_tags(catalog.properties, identifier)}
+
+    @property
+    def _glue(self) -> Any:
+        """The catalog's client, which is replaced when its credentials are renewed."""
+        return self._catalog.glue
+
+    def _storage_settings(self) -> Mapping[str, Any]:
+        return {**self.catalog.properties, **_name_tags(self.catalog.properties, self.identifier)}
 
     def _get(self) -> Any:
         if len(self.identifier) != 2:

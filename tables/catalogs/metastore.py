@@ -5,8 +5,9 @@ import logging
 import re
 import uuid
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
 
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError
@@ -19,6 +20,7 @@ from eqdv.tables.catalogs.base import (
     CommitStateUnknown,
     NoSuchTable,
 )
+from eqdv.tables.catalogs.credentials import renew_credentials
 from eqdv.tables.catalogs.document_budget import DocumentBudget
 from eqdv.tables.catalogs.names import Identifier, format_name
 from eqdv.tables.catalogs.table_settings import with_table_settings
@@ -40,10 +42,9 @@ class MetastoreTable(CatalogTable):
 
     def __init__(self, catalog: MetastoreCatalog, identifier: Identifier, clock: Clock) -> None:
         self.identifier = identifier
-        self.storage = Storage({"": catalog.properties}, clock=clock)
+        self.storage = Storage({"": catalog.properties}, renew=self._renew, clock=clock)
         self.catalog: MetastoreCatalog = catalog
         self._full_name = (catalog.name, *identifier)
-        self._properties = catalog.properties
         self._loaded: Metadata | None = None
         self._budget = DocumentBudget()
         # The locations before and after our last commit, until a later one shows whether it was built on.
@@ -92,7 +93,7 @@ class MetastoreTable(CatalogTable):
         """Holds the catalog's lock on the table during a commit, if the catalog has locks."""
         return nullcontext()
 
-    def load(self) -> Metadata:
+    def _load(self) -> Metadata:
         location, metadata = self._pointer(), self._loaded
         while metadata is None or metadata.location != location:
             try:
@@ -102,10 +103,20 @@ class MetastoreTable(CatalogTable):
                 if not error.may_be_missing or location == (location := self._pointer()):
                     raise
             else:
-                settings, self.ignored_properties = with_table_settings(self._properties, metadata.properties)
-                self.storage.grant({"": settings})
+                self._grant(metadata.properties)
                 self._report_overwrite(metadata)
         return metadata
+
+    def _storage_settings(self) -> Mapping[str, Any]:
+        return self.catalog.properties
+
+    def _grant(self, table_properties: Mapping[str, str]) -> None:
+        settings, self.ignored_properties = with_table_settings(self._storage_settings(), table_properties)
+        self.storage.grant({"": settings})
+
+    def _renew(self) -> None:
+        renew_credentials(self.catalog)
+        self._grant(self._loaded.properties if self._loaded else {})
 
     def _read(self, location: str) -> Metadata:
         with self._budget.reserved():
@@ -167,11 +178,12 @@ class MetastoreTable(CatalogTable):
         """The EqdvError for a client's error that certainly changed nothing."""
         reason = cause(error)
         if REFUSAL.search(reason):
-            return EqdvError(
+            return self._request_failed(
                 Code.ACCESS_DENIED,
                 f"The catalog {self.catalog.name} refuses access: {reason}. Check the credentials and grants.",
             )
-        return EqdvError(Code.CATALOG, f"The catalog {self.catalog.name} failed: {reason}. Check it, and run again.")
+        message = f"The catalog {self.catalog.name} failed: {reason}. Check it, and run again."
+        return self._request_failed(Code.CATALOG, message)
 
 
 def _skips(metadata: Metadata, old: str, new: str) -> bool:

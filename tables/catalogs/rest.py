@@ -22,6 +22,7 @@ from eqdv.tables.catalogs.base import (
     NoSuchTable,
     UnloadableEntry,
 )
+from eqdv.tables.catalogs.credentials import renew_credentials
 from eqdv.tables.catalogs.document_budget import DocumentBudget
 from eqdv.tables.catalogs.names import Identifier
 from eqdv.tables.catalogs.rest_client import RestClient
@@ -62,6 +63,8 @@ class _Loaded(NamedTuple):
     metadata: Metadata
     # The server's name for this version. While that is current, a load gets an empty reply.
     etag: str | None
+    # The catalog's properties at the time, from which the storage got its settings.
+    catalog_properties: object
 
 
 class RestTable(CatalogTable):
@@ -77,11 +80,17 @@ class RestTable(CatalogTable):
         # A server may issue a token for one table, and accept no other for its commits.
         self._table_token: str | None = None
 
-    def load(self) -> Metadata:
+    def _load(self) -> Metadata:
         with self._budget.reserved():
-            return self._load(self._loaded)
+            return self._fetch(self._last_load)
 
-    def _load(self, known: _Loaded | None) -> Metadata:
+    @property
+    def _last_load(self) -> _Loaded | None:
+        """None if the catalog's credentials have been renewed since, so that the storage must get them too."""
+        loaded = self._loaded
+        return loaded if loaded and loaded.catalog_properties is self._catalog.properties else None
+
+    def _fetch(self, known: _Loaded | None) -> Metadata:
         etag = known.etag if known else None
         try:
             reply = self._get(etag)
@@ -97,15 +106,17 @@ class RestTable(CatalogTable):
         if reply.status_code != 200:
             refusal = self._refusal(reply)
             raise UnloadableEntry(refusal.code, refusal.message) if _is_about_the_entry(reply) else refusal
-        digest, last = xxh3_128_digest(self._budget.measured(reply.content)), self._loaded
+        properties = self._catalog.properties
+        digest, last = xxh3_128_digest(self._budget.measured(reply.content)), self._last_load
         metadata = last.metadata if last and last.digest == digest else self._accept(reply.content)
-        self._loaded = _Loaded(digest, metadata, reply.headers.get("ETag"))
+        self._loaded = _Loaded(digest, metadata, reply.headers.get("ETag"), properties)
         return metadata
 
     def _renew(self) -> None:
         """Only a full reply has new credentials. If the table is gone, the store's own refusal stands."""
+        renew_credentials(self._catalog)
         with suppress(NoSuchTable), self._budget.reserved():
-            self._load(None)
+            self._fetch(None)
 
     def _accept(self, content: bytes) -> Metadata:
         try:
@@ -254,7 +265,9 @@ class RestTable(CatalogTable):
 
     def _failure(self, code: Code, reason: str) -> EqdvError:
         remedy = "Check the credentials and grants" if code == Code.ACCESS_DENIED else "Check it"
-        return EqdvError(code, f"The catalog {self._catalog.name} failed: {reason}. {remedy}, and run again.")
+        return self._request_failed(
+            code, f"The catalog {self._catalog.name} failed: {reason}. {remedy}, and run again."
+        )
 
 
 def requirements(base: Metadata, updates: Sequence[Json]) -> list[Json]:

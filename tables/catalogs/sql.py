@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from pyiceberg.catalog.sql import IcebergTables, SqlCatalog
-from sqlalchemy import Connection, and_, event, false, func, insert, select, update
+from sqlalchemy import Connection, Engine, and_, event, false, func, insert, select, update
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from eqdv.tables.catalogs.base import CommitConflict, CommitRefused, NoSuchTable
@@ -62,13 +62,21 @@ class SqlTable(MetastoreTable):
     def __init__(self, catalog: SqlCatalog, identifier: Identifier, clock: Clock) -> None:
         super().__init__(catalog, identifier, clock)
         self._row_for = partial(catalog._create_table_row, ".".join(identifier[:-1]), identifier[-1])
-        self._engine = catalog.engine
-        self._autocommit = catalog.engine.execution_options(isolation_level=_AUTOCOMMIT)
+        self._catalog = catalog
         self._row = and_(
             IcebergTables.catalog_name == catalog.name,
             IcebergTables.table_namespace == ".".join(identifier[:-1]),
             IcebergTables.table_name == identifier[-1],
         )
+
+    @property
+    def _engine(self) -> Engine:
+        """The catalog's engine, which is replaced when its credentials are renewed."""
+        return self._catalog.engine
+
+    @property
+    def _autocommit(self) -> Engine:
+        return self._engine.execution_options(isolation_level=_AUTOCOMMIT)
 
     def read_pointer(self) -> str:
         with self._engine.connect() as connection:

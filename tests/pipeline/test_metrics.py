@@ -1,12 +1,13 @@
 import socket
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from eqdv.pipeline.metrics import PrometheusMetrics
 from eqdv.tables.common.errors import Code, EqdvError
-from eqdv.transforms.report import Outcome, Report
+from eqdv.transforms.report import Action, Outcome, Report
 from eqdv.transforms.scheduler.events import CommitConflicted, Polled, Reported
 from support.clocks import Sleepless
 from support.engines.process import wait_until
@@ -61,7 +62,7 @@ def test_a_stream_serves_its_polls_and_cycles_on_loopback(warehouse, tmp_path):
         assert run.wait() == 0
 
 
-def test_a_failure_keeps_the_backlog_and_stands_while_the_job_backs_off(tmp_path):
+def test_a_failure_leaves_the_backlog_unknown_and_stands_while_the_job_backs_off(tmp_path):
     file = tmp_path / "eqdv.prom"
     waiting = Report(table="t", outcome=Outcome.NOTHING_TO_DO, backlog_rows=7, lag_seconds=9.0)
     failed = Report(table="t", outcome=Outcome.FAILED, conflicts=2, error=EqdvError(Code.CATALOG, "Down."))
@@ -76,9 +77,45 @@ def test_a_failure_keeps_the_backlog_and_stands_while_the_job_backs_off(tmp_path
             ]
 
         assert after(waiting) == [7, 0, 0, 0]
-        assert after(failed) == [7, 1, 1, 2]
+        assert after(failed) == [None, 1, 1, 2]
         assert after(waiting, is_poll=True) == [7, 1, 1, 2]
         assert after(Report(table="t", outcome=Outcome.NOTHING_TO_DO), is_poll=True) == [0, 0, 1, 2]
+
+
+def test_while_a_table_cannot_be_polled_its_lags_grow_and_its_other_gauges_are_absent(tmp_path):
+    file, clock = tmp_path / "eqdv.prom", Sleepless()
+    lags = {"tag_lag_seconds": 0.0, "mirror_lag_seconds": 5.0, "changelog_lag_seconds": 0.0}
+    idle = Report(table="t", outcome=Outcome.NOTHING_TO_DO, metadata_bytes=900, snapshots=3, **lags)
+    failed = Report(table="t", outcome=Outcome.FAILED, error=EqdvError(Code.ACCESS_DENIED, "No."))
+    names = ("lag_seconds", *lags, "backlog_rows", "backlog_files", "metadata_bytes", "snapshots", "paused")
+    metrics = PrometheusMetrics(file=str(file), clock=clock)
+
+    def a_minute_after(report):
+        metrics.record(report, is_poll=report.error is None)
+        clock.advance(60)
+        metrics.write()
+        return [samples(file.read_text(), "t").get(f"eqdv_{name}") for name in names]
+
+    assert a_minute_after(idle) == [0, 0, 65, 0, 0, 0, 900, 3, 0]
+    assert a_minute_after(failed) == [120, 120, 125, 120, *[None] * 5]
+    assert a_minute_after(failed) == [180, 180, 185, 180, *[None] * 5]
+    assert a_minute_after(idle) == [0, 0, 65, 0, 0, 0, 900, 3, 0]
+    assert a_minute_after(replace(idle, mirror_lag_seconds=None))[2] is None
+
+
+def test_one_actions_success_does_not_hide_the_failure_of_another(tmp_path):
+    metrics = PrometheusMetrics(file=str(tmp_path / "metrics"))
+
+    def is_failing_after(action, error=None):
+        outcome = Outcome.FAILED if error else Outcome.COMMITTED
+        metrics.record(Report(table="t", actions=(action,), outcome=outcome, error=error))
+        metrics.write()
+        return samples((tmp_path / "metrics").read_text(), "t")["eqdv_maintenance_failing"]
+
+    assert is_failing_after(Action.COMPACT, EqdvError(Code.STORAGE, "Full."))
+    assert is_failing_after(Action.CHANGELOG)
+    assert is_failing_after(Action.EXPIRE)
+    assert not is_failing_after(Action.COMPACT)
 
 
 @pytest.mark.parametrize("command", ["convert", "stream"])

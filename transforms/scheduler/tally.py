@@ -27,7 +27,12 @@ class _Failures:
     """The errors of one table that no later success has cleared."""
 
     conversion: EqdvError | None = None
-    maintenance: EqdvError | None = None
+    # By the actions that the failed report covered.
+    maintenance: dict[tuple[Action, ...], EqdvError | None] = field(default_factory=dict)
+
+    @property
+    def first(self) -> EqdvError | None:
+        return next(filter(None, (self.conversion, *self.maintenance.values())), None)
 
 
 class Tally:
@@ -72,7 +77,7 @@ class Tally:
 
     def summary(self) -> StreamSummary:
         with self._counting:
-            errors = {name: table.conversion or table.maintenance for name, table in sorted(self._failures.items())}
+            errors = {name: table.first for name, table in sorted(self._failures.items())}
             return StreamSummary(
                 tables=tuple(name for name in errors if name not in self._patterns),
                 commits=self._commits,
@@ -92,7 +97,7 @@ class Tally:
         self._commits += report.commits
         self._rows_deleted += report.rows_deleted if report.outcome == Outcome.COMMITTED else 0
         if Action.CONVERT not in report.actions:
-            failures.maintenance = report.error
+            failures.maintenance[report.actions] = report.error
             return
         failures.conversion = report.error
         if report.error is None:

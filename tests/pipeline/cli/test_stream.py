@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from unittest import mock
 
 import pytest
@@ -156,7 +157,9 @@ def test_max_failures_ends_a_stream_of_many_with_the_errors_status(warehouse, mo
     with_backlog(warehouse, "db.a", {"eqdv.after-commits": "many"})
     run = eqdv(warehouse, "stream", "db.*", "--poll-interval", "10ms", "--max-failures", 2, "--json")
     assert (run.status, [line["table"] for line in run.json_lines]) == (1, ["db.a"] * 2)
-    assert run.stderr.startswith("eqdv: db.a: ")
+    times = [line["time"] for line in run.json_lines] + [line.split()[0] for line in run.stderr.splitlines()]
+    assert all(abs(datetime.fromisoformat(moment).timestamp() - time.time()) < 600 for moment in times)
+    assert run.stderr.split(" ", 1)[1].startswith("eqdv: db.a: ")
     assert run.stderr.endswith("Failing: db.a (configuration).\n")
 
 

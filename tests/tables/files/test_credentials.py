@@ -16,6 +16,9 @@ HEADERS = [("Content-Range", "bytes 0-3/4"), ("ETag", '"x"'), ("Last-Modified", 
 DATA = Reply(206, HEADERS, b"data")
 KEYS = {"s3.region": "us-east-1", "s3.access-key-id": "dummy", "s3.secret-access-key": "dummy"}
 BLOB = "abfss://c@a.dfs.core.windows.net/f"
+METADATA = {"format-version": 2, "location": "s3://b/t", "last-sequence-number": 0, "last-updated-ms": 0}
+METADATA |= {"schemas": [{"type": "struct", "schema-id": 0, "fields": []}], "current-schema-id": 0}
+METADATA |= {"partition-specs": [{"spec-id": 0, "fields": []}], "default-spec-id": 0, "table-uuid": "u"}
 
 
 def recording(seen, reply=DATA):
@@ -84,10 +87,7 @@ def test_a_signature_stays_out_of_the_log_of_a_retry(caplog):
 
 
 def test_a_table_that_is_dropped_before_a_renewal_leaves_the_stores_own_error():
-    metadata = {"format-version": 2, "location": "s3://b/t", "last-sequence-number": 0, "last-updated-ms": 0}
-    metadata |= {"schemas": [{"type": "struct", "schema-id": 0, "fields": []}], "current-schema-id": 0}
-    metadata |= {"partition-specs": [{"spec-id": 0, "fields": []}], "default-spec-id": 0, "table-uuid": "u"}
-    loads = [json_reply(200, {"metadata": metadata})]
+    loads = [json_reply(200, {"metadata": METADATA})]
 
     def answer(request):
         if is_config(request):
@@ -110,3 +110,34 @@ def test_a_server_of_ones_own_is_asked_unsigned_if_there_are_no_credentials(monk
     with recording(seen := []) as endpoint:
         assert Storage({"": {"s3.endpoint": endpoint, "s3.region": "given"}}).read(f"s3://b/{key}") == b"data"
     assert "Authorization" not in seen[0].headers
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ("", "now uses its changed configuration"),
+        ("    warehouse: another\n", "Restart the job to change warehouse."),
+        ("  ][", "not valid YAML"),
+    ],
+    ids=["only the token", "also the address", "a damaged file"],
+)
+def test_a_refusal_takes_up_a_changed_token_but_no_other_catalog(tmp_path, monkeypatch, caplog, change, warning):
+    monkeypatch.setenv("PYICEBERG_HOME", str(tmp_path))
+    accepted, seen = ["dummy-old"], []
+
+    def answer(request):
+        seen.append(token := request.headers["Authorization"].removeprefix("Bearer "))
+        if token not in accepted:
+            return Reply(403, [], b"")
+        return json_reply(200, {"defaults": {}, "overrides": {}} if is_config(request) else {"metadata": METADATA})
+
+    with serving(answer) as uri:
+        configuration = f"catalog:\n  lake:\n    uri: {uri}\n    token: "
+        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-old\n")
+        table = find_table(open_catalog("lake", {}), [("db", "t")])
+        accepted[:] = ["dummy-new"]
+        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-new\n{change}")
+        for _ in range(2):
+            assert code_of(table.load) == Code.ACCESS_DENIED if change else table.load().uuid == "u"
+    assert ("dummy-new" in seen) == (not change)
+    assert caplog.text.count(warning) == 1
