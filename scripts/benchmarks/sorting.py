@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 
 import eqdv.pipeline as api
 from benchmarks.processes import convert, measure
+from benchmarks.week import WORKLOAD, play_week
 from benchmarks.workloads import NAME, Bench, Workload, bench
 from support.engines import duck
 from support.engines.spark import spark
@@ -29,13 +31,11 @@ db.execute("SET enable_progress_bar = false")
 db.sql("FROM read_parquet(?) ORDER BY id", params=[inputs]).write_parquet(output, compression="zstd")
 print("{}")
 """
-# The `week` benchmark's table and its 200,000 upserts, in a tenth of its commits.
-_WEEK, _WEEK_COMMITS, _WEEK_UPSERTS = Workload(2_000_000, 0, 0, strings=True), 100, 2000
 _QUERIES = {
     "lookup": "SELECT sum(version) AS versions FROM {table} WHERE id = '{key}'",
     "range": "SELECT sum(version) AS versions FROM {table} WHERE id >= '{key}' AND id < '{prefix}g'",
 }
-_KEYS = 9
+_KEYS, _TURNS = 9, 3
 
 
 @contextmanager
@@ -50,10 +50,9 @@ def _run(action, table, **options):
 
 
 def _upsert_and_compact(table, upserts):
-    """The bytes that the compaction wrote."""
     table.upsert(upserts)
     _run(api.convert, table)
-    return _run(api.compact, table).bytes_written
+    _run(api.compact, table)
 
 
 def _rows_opened(table):
@@ -89,16 +88,20 @@ def lookups(root, options):
     }
 
 
+def _mb_rewritten_in_a_week(table):
+    days = play_week(table)
+    days.finish()
+    return days.file_figures()["mb_written_by_eqdv"]["parquet"]
+
+
 def week(root, options):
-    """The unsorted table and the sorted one get the same upserts. The third is sorted afresh, and gets none."""
-    with _new_table(root, _WEEK) as unsorted, _new_table(root, _WEEK) as aged, _new_table(root, _WEEK) as fresh:
+    """An unsorted table and a sorted one go through the `week` case. A third is sorted afresh, and gets no upserts."""
+    new_table = partial(_new_table, root, WORKLOAD)
+    with new_table() as unsorted, new_table() as aged, new_table() as fresh:
         for table in (aged, fresh):
             set_sort_order(table.table, "id")
         _run(api.compact, fresh, rewrite_all=True)
-        plain, sorted_bytes = (
-            sum(_upsert_and_compact(table, _WEEK_UPSERTS) for _ in range(_WEEK_COMMITS)) for table in (unsorted, aged)
-        )
-        aged.check_rows()
+        unsorted_mb, sorted_mb = map(_mb_rewritten_in_a_week, (unsorted, aged))
         ids = pq.read_table(local_path(fresh.table.data_files()[0].path), columns=["id"])["id"]
         keys = ids.take(np.linspace(1000, len(ids) - 1000, _KEYS, dtype=int)).to_pylist()
         folder, locations = aged.warehouse.root.parent, [table.table.metadata_location for table in (aged, fresh)]
@@ -108,8 +111,9 @@ def week(root, options):
         with spark(folder / "spark", aged.warehouse.pyiceberg(), memory="2g") as session:
             in_spark = _aged_over_fresh(session.sql, [NAME, f"{NAME}_fresh"], keys)
         return {
-            "data_files": len(aged.table.data_files()),
-            "bytes_rewritten_over_unsorted": sorted_bytes / plain,
+            "rows_of_data_files": sorted(file.record_count for file in aged.table.data_files()),
+            "mb_rewritten": {"unsorted": unsorted_mb, "sorted": sorted_mb},
+            "bytes_rewritten_over_unsorted": sorted_mb / unsorted_mb,
             "duckdb_aged_over_fresh": duckdb,
             "spark_aged_over_fresh": in_spark,
         }
@@ -124,7 +128,7 @@ def _aged_over_fresh(sql, tables, keys):
         return time.perf_counter() - started
 
     def ratio(query, key):
-        turns = [[seconds(query, table, key) for table in tables] for _ in range(2)]
+        turns = [[seconds(query, table, key) for table in tables] for _ in range(_TURNS)]
         aged, fresh = map(min, zip(*turns, strict=True))
         return aged / fresh
 

@@ -12,19 +12,24 @@ from support.engines.spark import spark
 from support.oracle import SqliteWarehouse, local_path
 from support.simulation import DAY
 
-_WORKLOAD = Workload(2_000_000, 0, 0, strings=True)
+WORKLOAD = Workload(2_000_000, 0, 0, strings=True)
 _COMMITS, _UPSERTS = 1000, 200
 _SCAN = "SELECT count(*) AS count, sum(version) AS versions, max(id) AS id, max(note) AS note FROM {}"
 _SCANS = 9
+
+
+def play_week(table):
+    days = Days(table, gap=7 * DAY / _COMMITS, upserts=_UPSERTS)
+    days.play_until(_COMMITS)
+    return days
 
 
 def week(root, options):
     with tempfile.TemporaryDirectory(dir=root) as folder:
         folder = Path(folder)
         with SqliteWarehouse(folder / "aged") as aged, SqliteWarehouse(folder / "fresh") as fresh:
-            table, new = Bench(aged, _WORKLOAD).fill(), Bench(fresh, _WORKLOAD).fill()
-            days = Days(table, gap=7 * DAY / _COMMITS, upserts=_UPSERTS)
-            days.play_until(_COMMITS)
+            table, new = Bench(aged, WORKLOAD).fill(), Bench(fresh, WORKLOAD).fill()
+            days = play_week(table)
             history, files = days.snapshot_figures(), days.file_figures()
             days.finish()
             rewritten, written = (files[f"mb_written_by_{author}"]["parquet"] for author in ("eqdv", "writer"))

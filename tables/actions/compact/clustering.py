@@ -5,14 +5,16 @@ times, are therefore copied in that column's order, into row groups no larger th
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 from eqdv.tables.actions.compact.key_ranges import ScaledRange, key_ranges, split_into_runs
-from eqdv.tables.actions.compact.packing import Candidate
+from eqdv.tables.actions.compact.packing import Candidate, file_name
 from eqdv.tables.files.rewrite.copy import Arrangement
 from eqdv.tables.spec import values
 from eqdv.tables.spec.columns import field_paths, key_columns
+from eqdv.tables.spec.entries import Entry
 from eqdv.tables.spec.metadata import Metadata
 from eqdv.tables.spec.sort_orders import SortOrder
 from eqdv.tables.spec.statistics import Statistics
@@ -21,7 +23,14 @@ from eqdv.tables.spec.statistics import Statistics
 _LEAST_ROWS, _HIGHEST_FLOOR_ROWS, _ROW_GROUPS_AT_THE_FLOOR = 1 << 14, 1 << 16, 256
 # A sorted group has about this many row groups, unless they would then be too large for a lookup.
 _SORTED_ROW_GROUPS, _MOST_SORTED_ROWS = 32, 1 << 17
+# A lookup reads a row group of every sorted run, so those of the small runs should add little to that of the largest.
+_LEAST_SORTED_ROWS = 1 << 12
 _MOST_COLUMNS_TRIED = 16
+
+
+def row_group_mark(arrangement: Arrangement) -> str:
+    """The part of a new file's name that records the rows in its row groups. Its manifest entry may not list those."""
+    return f"rows{arrangement.row_group_rows}-" if arrangement.row_group_rows else ""
 
 
 def in_clustered_order(metadata: Metadata, files: Sequence[Candidate]) -> list[Candidate]:
@@ -34,13 +43,14 @@ def arrange(
 ) -> tuple[list[Candidate], Arrangement]:
     """The order in which to read a group's files, and how to write their rows."""
     rows = _live_rows(files)
-    if rows <= _LEAST_ROWS:
+    least_rows = _LEAST_SORTED_ROWS if order else _LEAST_ROWS
+    if rows <= least_rows:
         return list(files), Arrangement(order)
     run = _largest_run(metadata, files)
     row_group_rows = _typical_row_group(files, run)
     if order:
         row_group_rows = min(row_group_rows or rows, math.ceil(rows / _SORTED_ROW_GROUPS), _MOST_SORTED_ROWS)
-    floor = min(max(rows // _ROW_GROUPS_AT_THE_FLOOR, _LEAST_ROWS), _HIGHEST_FLOOR_ROWS)
+    floor = min(max(rows // _ROW_GROUPS_AT_THE_FLOOR, least_rows), _HIGHEST_FLOOR_ROWS)
     arranged = _followed_by_others(run, files)
     first_other = arranged[len(run)].entry.file.path if 0 < len(run) < len(files) and not order else None
     return arranged, Arrangement(order, row_group_rows and max(row_group_rows, floor), first_other)
@@ -87,11 +97,19 @@ def _typical_row_group(files: Sequence[Candidate], run: Sequence[Candidate]) -> 
     """The rows in the row group of the median row, or None if readers could skip the row groups of too few rows."""
     in_run, sizes = {file.entry.file.path for file in run}, []
     for file in files:
-        row_groups = len(file.entry.data_file().get("split_offsets") or ()) or 1
-        if row_groups > 1 or file.entry.file.path in in_run:
-            sizes.append((math.ceil(file.entry.file.record_count / row_groups), file.live_rows))
+        size = _row_group_rows(file.entry)
+        if size < file.entry.file.record_count or file.entry.file.path in in_run:
+            sizes.append((size, file.live_rows))
     remaining = _live_rows(files) / 2
     for size, rows in sorted(sizes):
         if (remaining := remaining - rows) <= 0:
             return size
     return None
+
+
+def _row_group_rows(entry: Entry) -> int:
+    """The rows in one of a file's row groups, by its split offsets, or else by its name."""
+    if offsets := entry.data_file().get("split_offsets"):
+        return math.ceil(entry.file.record_count / len(offsets))
+    marked = re.search(r"-for\d+-rows(\d{1,9})-", file_name(entry.file.path))
+    return min(int(marked[1]), entry.file.record_count) if marked else entry.file.record_count

@@ -85,11 +85,14 @@ def bins(files: Sequence[P], thresholds: Thresholds) -> Iterator[list[P]]:
     yield current
 
 
-def without_oversized(files: Sequence[P], thresholds: Thresholds) -> list[P]:
-    """Leave out each file that is larger than the others together, unless it needs a rewrite anyway."""
+def without_oversized(files: Sequence[P], thresholds: Thresholds, ratio: int = 1) -> list[P]:
+    """Leaves out each file that is over `ratio` times the others together, unless it needs a rewrite anyway.
+
+    Where the files fill a new one, the ratio is two.
+    """
     total, oversized = sum(file.live_bytes for file in files), set()
     for place, file in sorted(enumerate(files), key=lambda pair: -pair[1].live_bytes):
-        others = (total - file.live_bytes) * (2 if total >= thresholds.min_file_size else 1)
+        others = (total - file.live_bytes) * (2 if total >= thresholds.min_file_size else ratio)
         if file.live_bytes > others and not file.is_due(thresholds):
             oversized.add(place)
             total -= file.live_bytes

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pyroaring import BitMap64
 
+from eqdv.tables.actions.compact.clustering import row_group_mark
 from eqdv.tables.actions.compact.packing import target_mark
 from eqdv.tables.actions.compact.plan import Group
 from eqdv.tables.actions.compact.sorted_runs import order_mark
@@ -138,7 +139,8 @@ def _rewrite(
 ) -> Rewritten | Abandoned:
     metadata, schema, locations, lost = destination
     order = group.arrangement.order
-    name = f"{uuid.uuid4()}{target_mark(group.target_file_size)}{order_mark(order) if order else ''}"
+    name = f"{uuid.uuid4()}{target_mark(group.target_file_size)}{row_group_mark(group.arrangement)}"
+    name += order_mark(order) if order else ""
     folder = partition_path(metadata, group.scope)
     try:
         check_sortable(metadata, order.fields if order else ())

@@ -1,9 +1,10 @@
 """Choose the groups that keep a partition sorted, by how its files overlap.
 
 As in a log-structured merge tree, the files form runs, and no two files of a run overlap. A lookup opens one file of
-each run. Runs that overlap are merged by the rule by which small files are packed: a run takes part only if the others
-together are about as large. So a few upserts never cause a rewrite of the large run below them. Within a run, only
-neighbours are packed, so that it stays a run.
+each run. The largest run joins a merge by the rule by which small files are packed: only if the others together are
+about as large. So a few upserts never cause a rewrite of it. The small runs above it are merged more readily, since
+each costs a lookup as much as a large one, and is cheap to rewrite. Within a run, only neighbours are packed, so that
+it stays a run.
 """
 
 from collections import Counter, defaultdict
@@ -27,6 +28,8 @@ from eqdv.tables.spec.statistics import Statistics
 _MOST_GROUP_BYTES = 4 << 30
 # With fewer rows than this, a lookup reads too little for a sort, or a merge of runs, to pay.
 _ROWS_WORTH_SORTING, _ROWS_WORTH_MERGING = 1 << 16, 1 << 18
+# A small run above the largest joins a merge unless it is more than this many times the smaller runs together.
+_SMALL_RUN_RATIO = 4
 
 _range_of = attrgetter("key_range")
 
@@ -126,17 +129,19 @@ def _runs(sets: Sequence[_FileSet]) -> list[list[_FileSet]]:
     return split_into_runs(sorted(sets, key=lambda member: -member.live_bytes), _range_of)
 
 
-def _merges(sets: Sequence[_FileSet], thresholds: Thresholds) -> Iterator[list[_FileSet]]:
-    """The overlapping files that are worth merging."""
+def _merges(sets: Sequence[_FileSet], thresholds: Thresholds, ratio: int = 1) -> Iterator[list[_FileSet]]:
+    """The overlapping files that are worth merging. A run that is over `ratio` times the others is left out."""
     most_bytes = thresholds.max_bytes or _MOST_GROUP_BYTES
     for cluster in connected(sets, _range_of):
         if len(cluster) == 1:
             continue
         runs = {_FileSet.of(run): run for run in _runs(cluster)}
-        tier = packing.without_oversized(list(runs), thresholds)
+        tier = packing.without_oversized(list(runs), thresholds, ratio)
         rows = sum(file.live_rows for run in tier for file in run.files)
         if len(tier) < len(runs):
-            yield from _merges([member for run in tier for member in runs[run]], thresholds)
+            largest = max((run for run in runs if run not in tier), key=lambda run: run.live_bytes)
+            above = [member for run, members in runs.items() if run is not largest for member in members]
+            yield from _merges(above, thresholds, _SMALL_RUN_RATIO)
         elif sum(run.live_bytes for run in tier) > most_bytes:
             for share in _shares(cluster, most_bytes):
                 yield from _merges(share, thresholds)

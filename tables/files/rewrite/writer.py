@@ -34,6 +34,9 @@ _ROW_GROUP_ROWS = 1 << 20
 _MAX_SIZE_FACTOR = 1.4
 # Each batch costs several calls for each column, so smaller ones than this are joined.
 _SMALL_BATCH_BYTES = MIB
+# Iceberg's planner counts each listed split as at least this large, if its file has a deletion vector. Row groups that
+# are kept small for lookups would so multiply a scan's tasks. Without split offsets, it splits the file by size.
+_LEAST_SPLIT_BYTES = 8 * MIB
 
 
 class Output(NamedTuple):
@@ -247,5 +250,7 @@ class RollingWriter:
         chunks = [[group.column(i) for i in range(footer.num_columns)] for group in groups]
         sizes = [sum(chunk.total_compressed_size for chunk in column) for column in zip(*chunks, strict=True)]
         starts = [first.dictionary_page_offset or first.data_page_offset for first, *_ in chunks]
-        details = self.metrics.describe(contents.rows, contents.measures, sizes) | {"split_offsets": starts}
+        details = self.metrics.describe(contents.rows, contents.measures, sizes)
+        if len(starts) == 1 or not self.properties.row_group_rows or size >= len(starts) * _LEAST_SPLIT_BYTES:
+            details["split_offsets"] = starts
         self.outputs.append(Output(self._path, contents.rows, size, details, spans))

@@ -188,11 +188,21 @@ def test_upserts_are_merged_with_each_other_and_the_run_below_is_left_alone(ware
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("rows", "merged"), [(3000, 5), (6000, 0)])
+def test_a_small_run_joins_a_merge_of_runs_that_are_a_quarter_of_its_size(warehouse, rows, merged):
+    table, random = shuffled(warehouse, files=0), Random(0)
+    for count in (20_000, rows, 200, 200, 200, 200):
+        add_ids(table, random.sample(range(10**9), count))
+    assert compact(table, verify=False).data_files_compacted == merged
+    assert compact(table).outcome == "nothing-to-do"
+
+
+@pytest.mark.slow
 def test_a_large_unsorted_file_is_sorted_by_itself_once(warehouse):
     table = shuffled(warehouse, files=0)
     add_ids(table, np.arange(70_000) * 7919 % 70_000)
     assert compact(table, verify=False).data_files_written == 1
-    assert (rows_opened(table, 5) <= 16_384, compact(table).outcome) == (True, "nothing-to-do")
+    assert (rows_opened(table, 5) <= 4096, compact(table).outcome) == (True, "nothing-to-do")
 
 
 @pytest.mark.slow
@@ -233,6 +243,12 @@ def test_a_lookup_reads_no_more_after_a_compaction(warehouse, order):
     assert max(rows_opened(table, key) for key in range(0, 5 * rows, 9_999)) <= rows + 2
     entry = max(table.data_files(), key=lambda entry: entry.record_count)
     assert pq.read_metadata(local_path(entry.path)).row_group(0).column(0).has_column_index
+    # Java would count each listed row group as a split of 4 MB, and give Spark that many more tasks.
+    assert len(list(table.java.newScan().option("read.split.target-size", str(16 << 20)).planTasks())) == 1
+    assert entry.java.splitOffsets() is None
+
+    compact(table, verify=False, rewrite_all=True)
+    assert max(rows_opened(table, key) for key in range(0, 5 * rows, 9_999)) <= rows + 2
 
     table.set_properties({"write.parquet.row-group-size-bytes": 128 << 20})
     compact(table, verify=False, rewrite_all=True)
