@@ -9,8 +9,7 @@ from eqdv.tables.common.errors import Code, EqdvError, Inapplicable, WrongArgume
 from eqdv.tables.common.text import plural
 from eqdv.tables.common.threads import in_threads
 from eqdv.tables.patterns import Fleet, Member
-from eqdv.tables.properties import MIRROR_OF
-from eqdv.tables.settings import is_enabled
+from eqdv.tables.settings import is_derived, is_enabled
 from eqdv.tables.table import Table
 
 R = TypeVar("R")
@@ -35,7 +34,8 @@ class TableResult(Generic[R]):
 
     @classmethod
     def left_out(cls, table: str) -> "TableResult[R]":
-        return cls(table, LEFT_OUT, reason="Patterns leave it out: it is a mirror, or not enabled by eqdv.enabled.")
+        reason = "Patterns leave it out: it is a mirror or a changelog, or not enabled by eqdv.enabled."
+        return cls(table, LEFT_OUT, reason=reason)
 
 
 def run_on_each(
@@ -68,13 +68,13 @@ def run_on_each(
 
 
 def is_taken(member: Member, table: Table, *, opted_in: bool = False, with_disabled: bool = False) -> bool:
-    """Whether a run takes this table. A pattern never takes a mirror, and heeds `eqdv.enabled` by default."""
+    """Whether a run takes this table. A pattern takes no mirror or changelog, and heeds `eqdv.enabled` by default."""
     if member.is_named:
         return True
     # Loaded from the catalog itself, since a table that eqdv refuses to load can still opt out.
     metadata = table.catalog_table.load()
     if with_disabled and not opted_in:
-        return MIRROR_OF not in metadata.properties
+        return not is_derived(metadata)
     return is_enabled(metadata, default=not opted_in)
 
 

@@ -66,12 +66,14 @@ OPTIONS = (
     _property("staging_branch", types.BRANCH, _USE_BRANCHES, "the branch that the writer commits to"),
     _property("tag", types.TAG, (*_JOBS, "status"), "a tag that follows the table, without equality deletes"),
     _property("mirror", types.TABLE, (*_JOBS, "status"),
-              "a second table that follows the table, without equality deletes, and shares its files"),
+              "a second table that follows the table, without equality deletes, and shares its files; "
+              "its name may hold {namespace} and {table}"),
     Option("allow_mirrors_in", types.NAMESPACES, _JOBS,
            "other namespaces in which a table's eqdv.mirror or eqdv.changelog may create a table: "
            "[CATALOG.]NAMESPACE, separated by commas, with * as a wildcard"),
     _property("mirror_grace", types.DURATION),
-    _property("changelog", types.TABLE, (*_JOBS, "status"), "a second table to which the change feed is appended"),
+    _property("changelog", types.TABLE, (*_JOBS, "status"),
+              "a second table to which the change feed is appended; its name may hold {namespace} and {table}"),
     _property("changelog_retention", types.DURATION),
 
     # Conversion.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from eqdv.tables import properties
-from eqdv.tables.catalogs.names import split_name
+from eqdv.tables.catalogs.names import expand_template, split_name
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.spec.metadata import MAIN, Metadata
 
@@ -14,9 +14,23 @@ _BRANCHES = ("target_branch", "staging_branch")
 _PUBLISHED = ("tag", "mirror", "changelog")
 
 
+def is_derived(metadata: Metadata) -> bool:
+    """Whether a table is a mirror or a changelog. Its source's job looks after it, so no pattern takes it."""
+    return properties.MIRROR_OF in metadata.properties or properties.CHANGELOG_OF in metadata.properties
+
+
 def is_enabled(metadata: Metadata, *, default: bool) -> bool:
     """Whether a pattern takes this table. One that is named outright is taken whatever it says."""
-    return properties.MIRROR_OF not in metadata.properties and bool(properties.read(metadata, "enabled", default))
+    return not is_derived(metadata) and bool(properties.read(metadata, "enabled", default))
+
+
+def stored_table_name(metadata: Metadata, name: str) -> str | None:
+    """The table that the property `mirror` or `changelog` names, with its placeholders filled in."""
+    return _expanded(_stored(metadata, name), metadata)
+
+
+def _expanded(template: str | None, metadata: Metadata) -> str | None:
+    return template and expand_template(template, metadata.full_name[0], metadata.full_name[1:])
 
 
 def _stored(metadata: Metadata, name: str) -> Any:
@@ -50,6 +64,7 @@ class Settings:
     through_snapshot: int | None = None
     # An empty string means no tag, no mirror or no changelog, whatever the table's property says.
     tag: str | None = None
+    # These two are templates, such as `clean.{table}`.
     mirror: str | None = None
     changelog: str | None = None
     # Where a table's own property may create a mirror or a changelog, besides its namespace. No property sets this.
@@ -70,6 +85,7 @@ class Settings:
         return replace(self, is_triggered=True)
 
     def for_table(self, metadata: Metadata) -> "Settings":
+        """These settings, filled in from the table's properties. The mirror and the changelog become plain names."""
         settings = self._filled(metadata, _FROM_PROPERTIES)
         if settings.target != Settings().branches_for(metadata).target:
             # The table's tag, mirror and changelog follow the table's own target.
@@ -82,7 +98,8 @@ class Settings:
             raise EqdvError(Code.CONFIGURATION, f"{settings.tag} is a branch. Give --tag another name.")
         if settings.through_snapshot is not None and settings.staging is None:
             raise EqdvError(Code.USAGE, "--through-snapshot names a staged snapshot. Add --staging-branch.")
-        return settings
+        mirror, changelog = _expanded(settings.mirror, metadata), _expanded(settings.changelog, metadata)
+        return replace(settings, mirror=mirror, changelog=changelog)
 
     def branches_for(self, metadata: Metadata) -> "Settings":
         """These settings, with only the branches filled in from the table.

@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 from eqdv.tables import pause
+from eqdv.tables.catalogs.names import check_template
 from eqdv.tables.common import text
 from eqdv.tables.common.memory import parse_memory
 from eqdv.tables.spec.sort_orders import parse_sort_order
@@ -143,7 +144,7 @@ DAILY_WINDOW = ValueType("WINDOW", pause.parse_window)
 
 BRANCH = ValueType("BRANCH", _text)
 TAG = ValueType("NAME", _text)
-TABLE = ValueType("TABLE", _text)
+TABLE = ValueType("TABLE", lambda value: check_template(_text(value)))
 NAMESPACES = ValueType("NAMESPACES", _text)
 SORT_ORDER = ValueType("ORDER", _sort_order)
 ROW_FILTER = ValueType("FILTER", _row_filter)

@@ -11,6 +11,7 @@ from eqdv.pipeline.executors.local import BatchPipelines
 from eqdv.pipeline.executors.processes import ProcessExecutor
 from eqdv.pipeline.logs import configure_logging
 from eqdv.pipeline.options import Options, Selection, checked, settings_of
+from eqdv.tables.catalogs.names import require_name_for_each_table
 from eqdv.tables.common.errors import Code, WrongArgument, cause
 from eqdv.tables.patterns import check_syntax
 from eqdv.tables.settings import Settings
@@ -47,9 +48,8 @@ def run_request(
         message = "through_snapshot (--through-snapshot) is for one run of `convert` on one table."
         raise WrongArgument(Code.USAGE, f"{message} Name one table, without --every.")
     for name in ("mirror", "changelog"):
-        if getattr(settings, name) and not names_one_table(tables):
-            message = f"{name} (--{name}) is for one table. For many, give each the table property eqdv.{name}."
-            raise WrongArgument(Code.USAGE, message)
+        if (template := getattr(settings, name)) and not names_one_table(tables):
+            require_name_for_each_table(name, template)
     return RunRequest(tables, settings, options)
 
 

@@ -19,6 +19,7 @@ from eqdv.pipeline.options import (
     checked_value,
     selection_of,
 )
+from eqdv.tables.catalogs.names import require_name_for_each_table
 from eqdv.tables.common.errors import Code, EqdvError, WrongArgument
 from eqdv.tables.patterns import check_syntax, gather, is_pattern
 from eqdv.tables.properties import key_meant
@@ -135,8 +136,10 @@ class Tables:
         patterns = self._selection.patterns
         if isinstance(given, Mapping) and (len(patterns) > 1 or any(map(is_pattern, patterns))):
             for name, value in given.items():
-                if value and (name == "through_snapshot" or key_meant(str(name)) in ("eqdv.mirror", "eqdv.changelog")):
+                if value and name == "through_snapshot":
                     raise WrongArgument(Code.USAGE, f"{name} is for one table, and these are many.")
+                if value and (key := key_meant(str(name))) in ("eqdv.mirror", "eqdv.changelog"):
+                    require_name_for_each_table(key.removeprefix("eqdv."), str(value))
 
 
 def _results(table_results: Iterable[TableResult[R]]) -> Results[R]:

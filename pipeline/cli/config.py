@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from eqdv.pipeline.cli import arguments, many
+from eqdv.tables.catalogs.names import require_name_for_each_table
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.properties import SETTABLE, key_meant
 
@@ -29,9 +30,9 @@ def run(args: argparse.Namespace) -> int:
     from eqdv.pipeline import config
 
     args.tables, values = _split(args.words)
-    for name in ("mirror", "changelog"):
-        if many.is_many(args) and f"eqdv.{name}" in map(key_meant, values):
-            raise EqdvError(Code.USAGE, f"Each table needs a {name} of its own. Name one table.")
+    for name, value in values.items():
+        if many.is_many(args) and (key := key_meant(name)) in ("eqdv.mirror", "eqdv.changelog"):
+            require_name_for_each_table(key.removeprefix("eqdv."), value)
     work = partial(config, values=values, **arguments.keywords(args))
     absent = EqdvError(Code.USAGE, f"No table has {' and '.join(args.unset)}.") if args.unset else None
     return many.run(args, work, _describe, with_disabled=True, if_none_applies=absent)

@@ -42,7 +42,7 @@ class Summary:
         from eqdv.pipeline.fleet import LEFT_OUT, summary
 
         if len(self.outcomes) > 1 or LEFT_OUT in self.outcomes.values():
-            hint = " Patterns leave out mirrors, and go by the property eqdv.enabled."
+            hint = " Patterns leave out mirrors and changelogs, and go by the property eqdv.enabled."
             line = summary(self.outcomes, self.failures) + hint * (LEFT_OUT in self.outcomes.values())
             output.warn(f"eqdv: {output.printable(line)}")
 

@@ -1,15 +1,20 @@
-"""Table names as people type them: `db.t`, `catalog.db.t`, `` `my db`."t.1" ``."""
+"""Table names as people type them: `db.t`, `catalog.db.t`, `` `my db`."t.1" ``.
+
+The name of a mirror or a changelog is a template, in which `{namespace}` and `{table}` stand for its source's.
+"""
 
 import re
 from collections.abc import Sequence
 
-from eqdv.tables.common.errors import Code, EqdvError
+from eqdv.tables.common.errors import Code, EqdvError, WrongArgument
 
 Identifier = tuple[str, ...]
 
 _PART = re.compile(r"""\s*(?:`((?:[^`]|``)+)`|"((?:[^"]|"")+)"|([^.`"]*[^.`"\s]))\s*(\.|\Z)""")
 _PLAIN = re.compile(r"\w[\w-]*")
 _NEEDS_QUOTES = re.compile(r"""[.`"/]|^[\s']|\s$""")
+_BRACES = re.compile(r"\{\{|\}\}|\{[^{}]*\}|[{}]")
+_NAMESPACE, _TABLE = "{namespace}", "{table}"
 
 
 def split_name(text: str) -> Identifier | None:
@@ -56,3 +61,58 @@ def literal_name(catalog: str, identifier: Sequence[str]) -> str:
         identifier = (catalog, *identifier)
     # Not back-ticks, which mark a command in a message.
     return ".".join(part if _PLAIN.fullmatch(part) else '"' + part.replace('"', '""') + '"' for part in identifier)
+
+
+def check_template(text: str) -> str:
+    """Returns the text, or raises ValueError if it has a brace that is neither doubled nor part of a placeholder."""
+    for found in _BRACES.findall(text):
+        if found not in ("{{", "}}", _NAMESPACE, _TABLE):
+            raise ValueError(f"{found!r} is no placeholder: write {_TABLE} or {_NAMESPACE}, or double a literal brace")
+    if _has_placeholder(text) and len(split_name(text) or ()) == 1:
+        raise ValueError(f"{text!r} has no namespace: write it like {_NAMESPACE}.{_TABLE}_clean or clean.{_TABLE}")
+    return text
+
+
+def require_name_for_each_table(option: str, template: str) -> None:
+    """Raises unless the template of a mirror or a changelog can serve many tables."""
+    if _TABLE not in _BRACES.findall(template):
+        raise WrongArgument(
+            Code.USAGE,
+            f"Each table needs a {option} of its own, and {template} would be the name of them all. "
+            f"Write a template with {_TABLE}, such as '{_NAMESPACE}.{_TABLE}_{option}', or name one table.",
+        )
+
+
+def expand_template(template: str, catalog: str, source: Sequence[str]) -> str:
+    """The name that a template gives for one source table.
+
+    Placeholders are replaced within the template's parts, so a dot, a quote or a brace in the source's name stays text.
+    A nested namespace keeps its levels, except in the last part, where underscores join them.
+    """
+    if not _BRACES.search(template):
+        return template
+    *namespace_parts, table_part = parts = parse_name(template)
+    namespace = [level for part in namespace_parts for level in _expand_part(part, source[:-1], source[-1])]
+    (table,) = _expand_part(table_part, ["_".join(source[:-1])], source[-1])
+    # The first of three parts may name a catalog, and the source's name must not choose one.
+    is_catalog_open = len(namespace) > 1 and _has_placeholder(parts[0])
+    return format_name([catalog] * is_catalog_open + [*namespace, table])
+
+
+def escape_template(name: str) -> str:
+    """The template that gives this name for every table."""
+    return name.replace("{", "{{").replace("}", "}}")
+
+
+def _has_placeholder(text: str) -> bool:
+    return any(found in (_NAMESPACE, _TABLE) for found in _BRACES.findall(text))
+
+
+def _expand_part(part: str, namespace: Sequence[str], table: str) -> list[str]:
+    values = {"{{": ["{"], "}}": ["}"], _NAMESPACE: namespace, _TABLE: [table]}
+    levels = [""]
+    for piece in re.split(f"({_BRACES.pattern})", part):
+        first, *rest = values.get(piece, [piece])
+        levels[-1] += first
+        levels += rest
+    return levels

@@ -14,7 +14,7 @@ from eqdv.tables.actions.changelog import shape
 from eqdv.tables.actions.changelog.record import ChangelogRecord, announce_log
 from eqdv.tables.actions.publish import ownership, placement
 from eqdv.tables.actions.publish.lag import Published
-from eqdv.tables.actions.publish.record import refusal
+from eqdv.tables.actions.publish.record import refusal, template_hint
 from eqdv.tables.catalogs import connect
 from eqdv.tables.catalogs.base import NoSuchTable
 from eqdv.tables.catalogs.names import format_name, parse_name
@@ -160,7 +160,8 @@ class Changelog:
             raise refusal(f"The table {self.name} exists, and eqdv did not create it as a changelog", other_name)
         logs = f"The table {self.name} logs the branch {record.branch} of {record.table}"
         if (record.table_uuid, record.branch) != (source.uuid, self.branch):
-            raise refusal(logs + ("" if record.table_uuid == source.uuid else ", which has another UUID"), other_name)
+            other_uuid = "" if record.table_uuid == source.uuid else ", which has another UUID"
+            raise refusal(logs + other_uuid, other_name + template_hint(record.table, source))
         if record.catalog != ownership.catalog_to_record(entry, self._entry):
             raise refusal(f"{logs} in another catalog", other_name)
         if not ownership.is_sole_heir(entry, source, parse_name(record.table)):

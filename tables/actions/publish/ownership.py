@@ -17,6 +17,7 @@ from eqdv.tables.catalogs.names import Identifier, format_name, parse_name
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.patterns import CatalogListing
 from eqdv.tables.properties import key_of
+from eqdv.tables.settings import stored_table_name
 from eqdv.tables.spec.metadata import Metadata
 
 
@@ -66,10 +67,10 @@ def require_sole_claim(source: CatalogTable, metadata: Metadata, name: str, kind
     An entry whose folder is named after it is the original, and needs no search.
     """
     key, folder = key_of(kind), basename(metadata.table_location.rstrip("/"))
-    if name not in metadata.properties.get(key, "") or folder.lower() == source.identifier[-1].lower():
+    if name != stored_table_name(metadata, kind) or folder.lower() == source.identifier[-1].lower():
         return
     for twin, other in _twins(source, metadata, [source.identifier[:-1]]):
-        if other.properties.get(key) == metadata.properties[key]:
+        if other.properties.get(key) == metadata.properties[key] and stored_table_name(other, kind) == name:
             raise refusal(
                 f"The {kind} {name} was not created: {twin} has the same UUID as "
                 f"{format_name(source.identifier)}, and the same property {key}",

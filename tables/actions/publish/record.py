@@ -7,6 +7,7 @@ import json
 from typing import NamedTuple
 
 from eqdv.tables.actions.publish.hold import PREFIX
+from eqdv.tables.catalogs.names import split_name
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.files.locations import metadata_location
 from eqdv.tables.files.spelling import is_within
@@ -55,7 +56,8 @@ def checked_record(name: str, mirror: Metadata, source: Metadata, branch: str) -
         other = "" if record.table_uuid == source.uuid else ", which has another UUID"
         raise refusal(
             f"The table {name} mirrors the branch {record.branch} of {record.table}{other}",
-            "Give this mirror another name. If nobody reads that one any more, drop it without a purge",
+            f"Give this mirror another name{template_hint(record.table, source)}. "
+            "If nobody reads that one any more, drop it without a purge",
         )
     changes = {
         "its snapshots": mirror.ref_id(MAIN) != record.snapshot_id
@@ -73,6 +75,12 @@ def checked_record(name: str, mirror: Metadata, source: Metadata, branch: str) -
             "Save any rows that were written to it. Then drop it without a purge, and eqdv creates it anew",
         )
     return record
+
+
+def template_hint(owner: str, source: Metadata) -> str:
+    """Advice for two tables of one name in different namespaces, to which `{table}` alone gives the same name."""
+    theirs, ours = split_name(owner) or (), source.full_name[1:]
+    return ", or add {namespace} to its template" if theirs != ours and theirs[-1:] == ours[-1:] else ""
 
 
 def cannot_follow(name: str, reason: str) -> EqdvError:

@@ -61,7 +61,7 @@ def test_a_stream_whose_thread_is_ended_does_not_pass_for_stopped(warehouse, mon
         ("db.*", {"poll_interval": "soon"}, "usage", "poll_interval"),
         ("db.*", {"stuck_after": 0}, "usage", "stuck_after"),
         ("db.*", {"compcat": True}, "usage", "compact"),
-        ("db.*", {"mirror": "db.m"}, "usage", "eqdv.mirror"),
+        ("db.*", {"mirror": "db.m"}, "usage", "a template with"),
         ("db.*", {"through_snapshot": 1}, "usage", "through_snapshot"),
         ("db.*", {"beam_options": ["--direct_num_workers=2"]}, "usage", "one worker"),
         (

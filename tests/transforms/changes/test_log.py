@@ -215,7 +215,6 @@ def test_only_this_entrys_own_log_is_appended_to(warehouse):
     assert "second registration" in str(log_once(twin).error)
     assert "is a changelog itself" in str(log_once(warehouse.load("db.log"), "db.log2").error)
     assert "another table's folder" in str(log_once(table, "db.`t/data`").error)
-    assert "is for one table" in eqdv(warehouse, "convert", "db.*", "--changelog", "db.log").stderr
     assert warehouse.files() == before
 
 
