@@ -55,7 +55,13 @@ def test_the_commands_run(page, shop):
     assert shop.table.rows() == shop.rows
 
 
-EXAMPLES = {f"{page.stem}-{i}": code for page in PAGES for i, code in enumerate(blocks(page, "python"), 1)}
+# tests/engines/test_manual.py runs the examples for other engines.
+EXAMPLES = {
+    f"{page.stem}-{i}": code
+    for page in PAGES
+    if page.name != "engines.md"
+    for i, code in enumerate(blocks(page, "python"), 1)
+}
 
 
 @pytest.mark.parametrize("code", EXAMPLES.values(), ids=EXAMPLES)

@@ -5,10 +5,8 @@ import pytest
 
 from support.compaction import compact_and_compare, small_files
 from support.engines import duck
-from support.engines.histories import HISTORIES, History, converted, unconverted
+from support.engines.histories import HISTORIES, converted, unconverted
 from support.oracle import SqliteWarehouse
-from support.product import convert
-from support.publishing import TAG
 
 pytestmark = pytest.mark.engines
 
@@ -43,24 +41,6 @@ def test_a_compacted_table_is_read_right(warehouse, version):
     table = small_files(warehouse, version=version)
     compact_and_compare(table, meanwhile=lambda: table.delete_positions({table.data_files()[1]: [2]}))
     assert {name: sorted(read(table)) for name, read in READERS.items()} == dict.fromkeys(READERS, table.rows())
-
-
-@pytest.mark.parametrize("version", [2, 3])
-def test_the_tag_is_read_as_the_manual_shows(warehouse, tmp_path, version):
-    history = History(warehouse, "db.t", version)
-    history.change()
-    convert(warehouse, history.table, tag=TAG)
-    published = history.rows
-    history.change()
-
-    table = history.table.pyiceberg()
-    clean_id = table.snapshot_by_name(TAG).snapshot_id
-    assert history.table.java.newScan().useRef(TAG).snapshot().snapshotId() == clean_id
-    with duck.session(tmp_path) as sql:
-        by_duckdb = sql(f"SELECT * FROM iceberg_scan('{table.metadata_location}', snapshot_from_id = {clean_id})")
-    assert sorted(map(tuple, by_duckdb)) == published
-    assert sorted(tuple(row.values()) for row in table.scan().use_ref(TAG).to_arrow().to_pylist()) == published
-    assert sorted(polars.scan_iceberg(table, snapshot_id=clean_id).collect().rows()) == published
 
 
 def test_duckdb_applies_equality_deletes(before):

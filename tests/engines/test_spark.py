@@ -134,16 +134,6 @@ def test_a_changelog_read_refuses_delete_files_before_and_after(warehouse, sql, 
         changes_since(sql, table, start)
 
 
-def test_spark_reads_the_tag_and_the_mirror(warehouse, sql):
-    history = History(warehouse, f"db.{next(_names)}", 3)
-    name = history.table.name
-    history.change()
-    convert(warehouse, history.table, tag=TAG, mirror=f"{name}_clean")
-    published = history.rows
-    history.change()
-    assert read(sql, f"{name} VERSION AS OF '{TAG}'") == read(sql, f"{name}_clean") == published
-
-
 @pytest.mark.parametrize(
     ("version", "branch", "operation"), [(2, "main", "overwrite"), (3, "main", "delete"), (3, "staging", "overwrite")]
 )

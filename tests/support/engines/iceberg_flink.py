@@ -1,4 +1,4 @@
-"""Iceberg's own Flink jobs: the upsert sink and ConvertEqualityDeletes, on an embedded Flink or on a cluster."""
+"""Iceberg's own Flink jobs: the upsert sink, SQL queries and ConvertEqualityDeletes, embedded or on a cluster."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from support.engines import cache
 from support.engines.catalog import jdbc_properties
+from support.engines.network import private_network
 from support.engines.process import EngineProcess, java, peak_memory
 
 PROJECT = "iceberg-flink"
@@ -114,6 +115,21 @@ class UpsertSink:
             message = self._process.receive(timeout)
             self._events[message["event"]] = message
         return self._events[name]
+
+
+@contextlib.contextmanager
+def flink_sql(folder, catalog):
+    """Gives a function that runs a batch query of one line, and returns its rows with every value as text."""
+    folder = Path(folder).resolve()
+    command = _java("Queries", folder, "1g", ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
+    command += _arguments(catalog, "", {}, {})
+    with private_network() as network, EngineProcess(network.command(*command), folder / "queries.log") as process:
+
+        def sql(query):
+            process.send(query)
+            return [tuple(row) for row in process.receive(300)["rows"]]
+
+        yield sql
 
 
 @dataclass(frozen=True)

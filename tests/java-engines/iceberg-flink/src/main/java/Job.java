@@ -93,7 +93,7 @@ final class Job {
     return client;
   }
 
-  private Map<String, String> withPrefix(String prefix) {
+  Map<String, String> withPrefix(String prefix) {
     Map<String, String> found = new HashMap<>();
     arguments.forEach(
         (name, value) -> {
