@@ -104,11 +104,13 @@ class Plan:
 
     def steps(self) -> Iterator[list[Group]]:
         step: list[Group] = []
+        live_bytes = 0
         for group in self.groups:
             step.append(group)
-            if len(step) >= _STEP_GROUPS or sum(member.live_bytes for member in step) >= _STEP_BYTES:
+            live_bytes += group.live_bytes
+            if len(step) >= _STEP_GROUPS or live_bytes >= _STEP_BYTES:
                 yield step
-                step = []
+                step, live_bytes = [], 0
         if step or (self.manifests_to_merge and not self.groups):
             yield step
 
