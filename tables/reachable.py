@@ -4,7 +4,6 @@ A file is needed if any kept snapshot has a live entry for its path. That covers
 a file that is listed twice, and one that was promoted to another branch. No count, summary or order is trusted.
 """
 
-import sys
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
@@ -85,11 +84,11 @@ class NeededFiles:
         return paths
 
     def _read_batch(self, table: Table, metadata: Metadata, snapshots: Sequence[Snapshot]) -> None:
-        lists = [found.manifest_files for found in table.manifest_lists(metadata, snapshots)]
+        lists = table.manifest_lists(metadata, snapshots)
         listed_by = {
             manifest["manifest_path"]: (manifest, snapshot)
             for snapshot, listed in zip(snapshots, lists, strict=True)
-            for manifest in listed
+            for manifest in listed.manifest_files
         }
         new = [path for path in listed_by if path not in self._manifests]
 
@@ -102,8 +101,7 @@ class NeededFiles:
 
         self._manifests.update(zip(new, table.storage.each(read, new, metadata.table_location), strict=True))
         for snapshot, listed in zip(snapshots, lists, strict=True):
-            paths = (sys.intern(manifest["manifest_path"]) for manifest in listed)
-            self._lists[str(snapshot.manifest_list)] = tuple(paths)
+            self._lists[str(snapshot.manifest_list)] = listed.paths()
 
 
 def read_entries(table: Table, metadata: Metadata, manifest: Json) -> tuple[list[Entry], int]:

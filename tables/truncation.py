@@ -3,7 +3,7 @@
 A writer may get any one of its counts wrong. So a file is rejected only if it falls short of every recorded count.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.live import Manifest
@@ -40,7 +40,7 @@ def _count(manifest_file: Json, what: str) -> int | None:
 
 def summary_matches(snapshot: Snapshot, content: int, manifests: Iterable[Manifest]) -> bool:
     """Whether the summary's total of files matches the manifests, whose records must have their measured counts."""
-    return _number(snapshot, _FILES[content][0]) == sum(_live_counts((m.manifest_file for m in manifests), content))
+    return _number(snapshot, _FILES[content][0]) == _live_count((m.manifest_file for m in manifests), content)
 
 
 def check_list(
@@ -53,7 +53,7 @@ def check_list(
     """Refuse a manifest list with fewer files than both the totals and the changes in its snapshot's summary."""
     for content, (total, added, removed) in _FILES.items():
         expected = _number(snapshot, total) or 0
-        if sum(_live_counts(listed, content)) >= expected:
+        if _live_count(listed, content) >= expected:
             continue
         files = _live(read(), content)
         rows = [_number(snapshot, key) for key in _ROWS[content]]
@@ -79,10 +79,12 @@ def _number(snapshot: Snapshot, key: str) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
-def _live_counts(listed: Iterable[Json], content: int) -> Iterator[int]:
+def _live_count(listed: Iterable[Json], content: int) -> int:
+    count = 0
     for manifest_file in listed:
         if manifest_file["content"] == content:
-            yield (manifest_file.get("added_files_count") or 0) + (manifest_file.get("existing_files_count") or 0)
+            count += (manifest_file.get("added_files_count") or 0) + (manifest_file.get("existing_files_count") or 0)
+    return count
 
 
 def _live(manifests: Iterable[Manifest], content: int) -> list[ContentFile]:

@@ -74,10 +74,10 @@ def with_link_targets(location: str) -> Iterator[str]:
     path = _local_path(location)
     for _ in range(_MOST_LINKS):
         try:
-            path = os.path.join(os.path.dirname(path), os.readlink(path))
+            target = os.readlink(path)
         except (OSError, ValueError):
             return
-        yield path
+        yield (path := os.path.join(os.path.dirname(path), target))
 
 
 def _local_path(location: str) -> str:
@@ -99,6 +99,6 @@ def _bucket(location: str) -> str:
 
 
 def _decoded(text: str) -> str:
-    while (plain := unquote(text)) != text:
+    while "%" in text and (plain := unquote(text)) != text:
         text = plain
     return text.replace("+", " ").casefold()

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import fastavro
@@ -122,18 +123,19 @@ class Container:
 
     def metadata_records(self, schema: str, only: Iterable[StoredBlock] | None = None) -> Iterator[Json]:
         """The records of a manifest or a list, whose limits are tighter. `schema` may give the fields other names."""
+        return chain.from_iterable(self.metadata_batches(schema, decode_batches, only))
+
+    def metadata_records_by(self, read: Callable[[io.BytesIO], Json], schema: str) -> Iterator[Json]:
+        """Like `metadata_records`, for a caller that has a faster way to read the next record from a stream."""
+        return self.metadata_batches(schema, lambda count, block, _: _decode_singly(count, block, read))
+
+    def metadata_batches(
+        self, schema: str, decode: Callable[[int, bytes, str], Iterable[T]], only: Iterable[StoredBlock] | None = None
+    ) -> Iterator[T]:
+        """What `decode` makes of each inflated block of a manifest or a list. It is called like `decode_batches`."""
         with self._explaining():
             for count, block in self._metadata_blocks(schema, only):
-                if len(block) > limits.MANIFEST_RECORD_BYTES:
-                    yield from _decode_singly(count, block, record_reader(schema))
-                elif block:
-                    yield from _decode_block(count, block, schema)
-
-    def metadata_records_by(self, read: Callable[[io.BytesIO], T], schema: str) -> Iterator[T]:
-        """Like `metadata_records`, for a caller that has a faster way to read the next record from a stream."""
-        with self._explaining():
-            for count, block in self._metadata_blocks(schema):
-                yield from _decode_singly(count, block, read)
+                yield from decode(count, block, schema)
 
     def _metadata_blocks(self, schema: str, only: Iterable[StoredBlock] | None = None) -> list[tuple[int, bytes]]:
         """Inflating is cheap and decoding is not, so the totals are checked before any record is decoded."""
@@ -239,7 +241,26 @@ def _decode_block(count: int, block: bytes, schema: str, unicode_errors: str = "
     return list(decoded)
 
 
-def record_reader(schema: str) -> Callable[[io.BytesIO], Any]:
+def decode_batches(count: int, block: bytes, schema: str) -> Iterator[list[Json]]:
+    """The records of an inflated block of a manifest or a list, in batches that are small in memory."""
+    if len(block) > limits.MANIFEST_RECORD_BYTES:
+        yield from ([record] for record in _decode_singly(count, block, _record_reader(schema)))
+    elif block:
+        yield _decode_block(count, block, schema)
+
+
+def whole_records(data: bytes, schema: str) -> list[Json] | None:
+    """The records in a part of a block, or None if its bytes are not those of some whole records."""
+    stream, read, records = io.BytesIO(data), _record_reader(schema), []
+    try:
+        while stream.tell() < len(data):
+            records.append(read(stream))
+    except Exception:  # fastavro has no error type of its own for bytes that do not fit the schema.
+        return None
+    return records
+
+
+def _record_reader(schema: str) -> Callable[[io.BytesIO], Any]:
     parsed = _parsed(schema)
     return lambda stream: fastavro.schemaless_reader(stream, parsed)
 

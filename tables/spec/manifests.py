@@ -5,7 +5,8 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
+from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple
 
 from eqdv.tables.common.errors import EqdvError, cause, corrupt
@@ -21,22 +22,25 @@ from eqdv.tables.spec.entries import (
     Entry,
     Status,
     column_statistics,
-    pack,
     pack_to_keep,
     statistic,
 )
 from eqdv.tables.spec.metadata import Json, Metadata, encrypted
 from eqdv.tables.spec.metric_maps import decode_maps, split_schema
+from eqdv.tables.spec.repeated_records import RepeatedRecords
 
 # The `content` of a manifest.
 DATA, DELETES = 0, 1
+# The fields in which a manifest list counts the files and the rows of each status.
+COUNT_FIELDS = {s: (f"{s.name.lower()}_files_count", f"{s.name.lower()}_rows_count") for s in Status}
 _LISTED_NUMBERS = ("manifest_length", "partition_spec_id", "sequence_number")
 _VERSION_1_DEFAULTS = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0}
-# Decoded, the known records take about eight times these bytes.
-_KNOWN_RECORD_BYTES = 2 * limits.MIB
-_PATH_END, _LONGEST_KEY = b".avro", 2000
+# These are several times as fast as calling the enums.
+_STATUSES, _CONTENTS = {int(status): status for status in Status}, {int(content): content for content in Content}
 # What valid Avro of another shape raises.
 _MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
+
+_path_of, _partition_summaries = itemgetter("manifest_path"), methodcaller("get", "partitions")
 
 _Packer = Callable[[Json], bytes | SpooledBytes]
 
@@ -46,37 +50,9 @@ class ManifestList(NamedTuple):
     unknown_fields: str = "[]"
     unknown_summary_fields: str = "[]"
 
-
-class _KnownRecords:
-    """The records of recent manifest lists. A list repeats nearly all records of its parent's, byte for byte."""
-
-    def __init__(self) -> None:
-        # The key is a schema and the start of a record's bytes, which holds the manifest's path.
-        self._records: dict[tuple[str, bytes], tuple[bytes, Json]] = {}
-        self._bytes = 0
-
-    def reader(self, schema: str) -> Callable[[io.BytesIO], tuple[Json, bytes | None]]:
-        """A function that reads the next record. For one that is not yet known, it also returns its bytes."""
-        decode = avro.record_reader(schema)
-
-        def read(stream: io.BytesIO) -> tuple[Json, bytes | None]:
-            data, start = stream.getvalue(), stream.tell()
-            known = self._records.get((schema, data[start : data.find(_PATH_END, start, start + _LONGEST_KEY) + 1]))
-            if known and data.startswith(known[0], start):
-                stream.seek(start + len(known[0]))
-                return known[1], None
-            return decode(stream), data[start : stream.tell()]
-
-        return read
-
-    def add(self, schema: str, encoded: bytes, record: Json) -> None:
-        if self._bytes > _KNOWN_RECORD_BYTES:
-            self._records, self._bytes = {}, 0
-        self._records[schema, encoded[: encoded.find(_PATH_END, 0, _LONGEST_KEY) + 1]] = encoded, record
-        self._bytes += len(encoded)
-
-
-_known_records = _KnownRecords()
+    def paths(self) -> tuple[str, ...]:
+        """The manifests' paths. They are interned, since many lists name the same manifest."""
+        return tuple(map(sys.intern, map(_path_of, self.manifest_files)))
 
 
 def decode_manifest_list(data: bytes, path: str) -> ManifestList:
@@ -84,15 +60,11 @@ def decode_manifest_list(data: bytes, path: str) -> ManifestList:
     container = avro.Container(data, path)
     try:
         schema, unknown_fields, in_summaries = manifest_schemas.adopt_manifest_list_schema(container.schema)
-        records, summaries = [], 0
-        for record, encoded in container.metadata_records_by(_known_records.reader(schema), schema):
-            if encoded is not None:
-                _complete_and_check(record)
-                _known_records.add(schema, encoded, record)
-            records.append(record)
-            if partition_summaries := record.get("partitions"):
-                summaries += len(partition_summaries)
-                limits.check_limit(path, "partition summaries", summaries, limits.PARTITION_SUMMARIES)
+        records, summaries = list[Json](), 0
+        for batch in container.metadata_batches(schema, _repeated_records.decode):
+            records += batch
+            summaries += sum(map(len, filter(None, map(_partition_summaries, batch))))
+            limits.check_limit(path, "partition summaries", summaries, limits.PARTITION_SUMMARIES)
     except _MALFORMED as error:
         raise corrupt(path, f"it is not a manifest list ({cause(error)})") from error
     return ManifestList(records, unknown_fields, in_summaries)
@@ -108,8 +80,13 @@ def _complete_and_check(record: Json) -> None:
         raise ValueError("a record lacks its length, spec or sequence number")
 
 
+_repeated_records = RepeatedRecords(_complete_and_check)
+
+
 def distinct(manifest_list: ManifestList) -> ManifestList:
     """The list with each manifest once. Like Java, this goes by the first record of one that is listed twice."""
+    if len(set(manifest_list.paths())) == len(manifest_list.manifest_files):
+        return manifest_list
     first: dict[tuple[int, str], Json] = {}
     for listed in manifest_list.manifest_files:
         first.setdefault((listed["content"], listed["manifest_path"]), listed)
@@ -137,8 +114,9 @@ def encode_manifest_list(manifest_list: ManifestList, snapshot: Json, format_ver
 
 
 def decode_manifest(data: bytes, manifest_file: Json, metadata: Metadata) -> list[Entry]:
-    """A manifest's entries, for a caller that will not hold them for long."""
-    return [entry for block in decode_blocks(data, manifest_file, metadata, {}, pack) for entry in block.entries]
+    """A manifest's entries without their Avro records, for a caller that needs only each one's file and status."""
+    blocks = decode_blocks(data, manifest_file, metadata, {}, lambda _: b"")
+    return [entry for block in blocks for entry in block.entries]
 
 
 def decode_blocks(
@@ -212,19 +190,20 @@ def _entries(
     identities = [(i, f["source-id"]) for i, f in enumerate(spec) if f["transform"] == "identity"]
     unpartitioned = partitions.is_unpartitioned(spec)
     next_row_id = manifest_file.get("first_row_id")
+    holds_data = manifest_file["content"] == DATA
     last_partition: Json = {}
     # Entries with equal values share one object.
     shared: dict[tuple[Any, ...], Any] = {}
 
     for record in records:
-        status, data_file = Status(record["status"]), record["data_file"]
+        status, data_file = _STATUSES[record["status"]], record["data_file"]
         data_file["content"] = data_file.get("content") or 0
-        content = Content(data_file["content"])
+        content = _CONTENTS[data_file["content"]]
         # Java reads into one object, and a null leaves the partition in it as it was.
         last_partition = data_file["partition"] = data_file.get("partition") or last_partition
         for name, value_type in adopted.loose_collections.items():
             data_file[name] = _tightened(data_file[name], bytes if value_type == "bytes" else int)
-        if (content == Content.DATA) != (manifest_file["content"] == DATA):
+        if (content == Content.DATA) != holds_data:
             raise ValueError("it mixes data and delete files")
         if data_file.get("key_metadata"):
             raise encrypted(data_file["file_path"])
@@ -232,7 +211,7 @@ def _entries(
         if next_row_id is not None and data_file.get("first_row_id") is None and status != Status.DELETED:
             data_file["first_row_id"] = next_row_id
             next_row_id += data_file["record_count"]
-        partition = partitions.partition_tuple(fields, data_file["partition"])
+        partition = partitions.partition_tuple(fields, last_partition) if fields else ()
         is_equality = content == Content.EQUALITY_DELETES
         equality_ids = tuple(sorted(set(data_file.get("equality_ids") or ()))) if is_equality else ()
         if partition not in shared:
@@ -268,7 +247,7 @@ def _records(
 
     def read_as(schema: str) -> Iterator[Json]:
         split = split_schema(schema) if leaves_maps else None
-        return container.metadata_records_by(split.read, schema) if split else container.metadata_records(schema)
+        return container.metadata_records_by(split.reader(), schema) if split else container.metadata_records(schema)
 
     if adopted.fixed_sizes:
         # Nothing in the file says whether Java wrote it. If it did not, these lengths come out wrong.
@@ -379,11 +358,11 @@ def describe_manifest(entries: Sequence[Entry], metadata: Metadata) -> Json:
 
 
 def count_entries(entries: Sequence[Entry]) -> Json:
-    counts = {}
-    for status in Status:
-        rows = [entry.file.record_count for entry in entries if entry.status == status]
-        counts[f"{status.name.lower()}_files_count"] = len(rows)
-        counts[f"{status.name.lower()}_rows_count"] = sum(rows)
+    counts = dict.fromkeys(chain.from_iterable(COUNT_FIELDS.values()), 0)
+    for entry in entries:
+        files, rows = COUNT_FIELDS[entry.status]
+        counts[files] += 1
+        counts[rows] += entry.file.record_count
     return counts
 
 

@@ -8,7 +8,7 @@ twenty times faster than decoding them. In the record that results, such a map's
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -31,6 +31,8 @@ VALUE_TYPES = {
 
 # The branches of an optional map's union.
 _NULL, _PRESENT = b"\0", b"\2"
+# The count of the empty block that ends an array.
+_END = b"\0"
 _VARINT = rb"[\x80-\xff]{0,9}+[\x00-\x7f]"
 # A length that fits one byte, and then so many bytes. The usual lengths come first.
 _SHORT_BYTES = b"(?:%b)" % b"|".join(rb"\x%02x.{%d}" % (2 * n, n) for n in dict.fromkeys([8, 4, 16, *range(64)]))
@@ -61,21 +63,24 @@ class SplitSchema(NamedTuple):
     maps: tuple[str, ...]
     after: Any
 
-    def read(self, stream: io.BytesIO) -> Json:
-        """The next record, with its maps still encoded."""
-        record: Any = fastavro.schemaless_reader(stream, self.before)
-        data, at, data_file = stream.getvalue(), stream.tell(), record["data_file"]
-        for name in self.maps:
-            branch, start = _read_long(data, at)
-            if branch not in (0, 1):
-                raise ValueError(f"{name} is neither null nor a map")
-            at = _end_of_map(data, start, VALUE_TYPES[name]) if branch else start
-            data_file[name] = data[start:at] or None
-        stream.seek(at)
-        rest: Any = fastavro.schemaless_reader(stream, self.after)
-        data_file.update(rest.pop("data_file"))
-        record.update(rest)
-        return record  # type: ignore[no-any-return]
+    def reader(self) -> Callable[[io.BytesIO], Json]:
+        """A function that reads the next record of one manifest, with its maps still encoded."""
+        maps = [_MapReader(name) for name in self.maps]
+
+        def read(stream: io.BytesIO) -> Json:
+            record: Any = fastavro.schemaless_reader(stream, self.before)
+            data, at, data_file = stream.getvalue(), stream.tell(), record["data_file"]
+            for reader in maps:
+                # A map is often the same as in the record before, as the counts of NULLs and NaNs are.
+                at = at + len(reader.last) if data.startswith(reader.last, at) else reader.read(data, at)
+                data_file[reader.name] = reader.encoded
+            stream.seek(at)
+            rest: Any = fastavro.schemaless_reader(stream, self.after)
+            data_file.update(rest.pop("data_file"))
+            record.update(rest)
+            return record  # type: ignore[no-any-return]
+
+        return read
 
     def write(self, stream: io.BytesIO, record: Json) -> None:
         fastavro.schemaless_writer(stream, self.before, record)
@@ -87,6 +92,41 @@ class SplitSchema(NamedTuple):
             elif stated is not None:
                 fastavro.schemaless_writer(stream, _map_schema(VALUE_TYPES[name]), stated)
         fastavro.schemaless_writer(stream, self.after, record)
+
+
+class _MapReader:
+    """Steps over one optional map in each record of a manifest."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        # The bytes of the last record's field, and of the map in it. The map is None if the field is null.
+        self.last = _NULL
+        self.encoded: bytes | None = None
+        # The bytes before the pairs of an earlier map, which hold their number, and the pattern of so many pairs.
+        self._start = b""
+        self._pairs: re.Pattern[bytes] | None = None
+
+    def read(self, data: bytes, at: int) -> int:
+        """Reads the field that begins at this offset, and returns the offset after it."""
+        pairs = self._pairs and data.startswith(self._start, at) and self._pairs.match(data, at + len(self._start))
+        if pairs and data.startswith(_END, end := pairs.end()):
+            start, end = at + 1, end + 1
+        else:
+            start, end = self._find_map(data, at)
+        self.last, self.encoded = data[at:end], data[start:end] or None
+        return end
+
+    def _find_map(self, data: bytes, at: int) -> tuple[int, int]:
+        value_type = VALUE_TYPES[self.name]
+        branch, start = _read_long(data, at)
+        if branch not in (0, 1):
+            raise ValueError(f"{self.name} is neither null nor a map")
+        if not branch:
+            return start, start
+        (count, first_pair, end), *others = _blocks(data, start, value_type)
+        if others:
+            self._start, self._pairs = data[at:first_pair], _pairs_pattern(count, value_type)
+        return start, others[-1][2] if others else end
 
 
 @lru_cache(maxsize=256)
@@ -127,14 +167,6 @@ def _map_schema(value_type: str) -> Any:
     return fastavro.parse_schema({"type": "array", "items": {"type": "record", "name": "pair", "fields": pair}})
 
 
-def _end_of_map(data: bytes, at: int, value_type: str) -> int:
-    count, start = _read_long(data, at)
-    if count > 0 and data[end := _end_of_pairs(data, start, count, value_type)] == 0:  # There is one block, as usual.
-        return end + 1
-    *_, (_, _, end) = _blocks(data, at, value_type)
-    return end
-
-
 def _blocks(data: bytes, at: int, value_type: str) -> Iterator[tuple[int, int, int]]:
     """For each block of an Avro array, its number of pairs and where they start and end. The last block is empty."""
     count = 1
@@ -158,7 +190,7 @@ def _end_of_pairs(data: bytes, at: int, count: int, value_type: str) -> int:
 
 @lru_cache(maxsize=4096)
 def _pairs_pattern(count: int, value_type: str) -> re.Pattern[bytes]:
-    return re.compile(b"(?:%b%b){%d}" % (_VARINT, _VARINT if value_type == "long" else _SHORT_BYTES, count), re.DOTALL)
+    return re.compile(b"(?:%b%b){%d}+" % (_VARINT, _VARINT if value_type == "long" else _SHORT_BYTES, count), re.DOTALL)
 
 
 def _read_pair(data: bytes, at: int, value_type: str) -> tuple[int, int | bytes, int]:

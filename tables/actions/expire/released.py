@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from eqdv.tables.common.errors import Code, EqdvError
@@ -35,8 +36,10 @@ class ReleasedFiles:
         self._table = table
         self._needed = needed
         # By path. None stands for a file that could not be read.
-        self._lists: dict[str, Sequence[Json] | None] = {}
+        self._lists: dict[str, Sequence[str] | None] = {}
         self._manifests: dict[str, list[File] | None] = {}
+        # For each manifest in those lists, one of its records.
+        self._records: dict[str, Json] = {}
 
     def find(self, expired: Mapping[int, Metadata], metadata: Metadata, kept: Collection[int]) -> list[File]:
         """The files of the `expired` snapshots that the `kept` ones do not need, with data before metadata.
@@ -60,12 +63,13 @@ class ReleasedFiles:
         expired = map(Snapshot.of, metadata.snapshots.records_of(ids))
         snapshots = {snapshot.manifest_list: snapshot for snapshot in expired if snapshot.manifest_list}
         # Many lists name the same manifest, and many manifests the same file. One copy of each saves memory.
-        manifests: dict[str, Json] = {}
         files: dict[str, File] = {}
 
-        def read_list(path: str) -> Sequence[Json]:
-            listed = self._table.read_manifest_list(snapshots[path]).manifest_files
-            return [manifests.setdefault(manifest["manifest_path"], manifest) for manifest in listed]
+        def read_list(path: str) -> Sequence[str]:
+            manifest_list = self._table.read_manifest_list(snapshots[path])
+            paths = manifest_list.paths()
+            self._records.update(zip(paths, manifest_list.manifest_files, strict=True))
+            return paths
 
         def read_manifest(path: str) -> list[File]:
             found = []
@@ -77,8 +81,8 @@ class ReleasedFiles:
             return found
 
         lists = self._read(self._lists, read_list, snapshots, metadata)
-        listed = {manifest["manifest_path"]: manifest for found in lists.values() for manifest in found}
-        released = {path: manifest for path, manifest in listed.items() if path not in kept_manifests}
+        listed = dict.fromkeys(chain.from_iterable(lists.values()))
+        released = {path: self._records[path] for path in listed if path not in kept_manifests}
         if self._clean_only:
             released = {path: manifest for path, manifest in released.items() if manifest["added_snapshot_id"] in ids}
         contents = self._read(self._manifests, read_manifest, released, metadata)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from eqdv.tables.spec.avro import Container, encode_container
-from eqdv.tables.spec.manifests import decode_manifest
+from eqdv.tables.spec.manifests import decode_blocks, decode_manifest
 from eqdv.tables.spec.metadata import Metadata
 from support.foreign import (
     FORMATS,
@@ -162,7 +162,7 @@ def test_a_fixed_partition_value_is_read_as_java_writes_it_and_as_avro_defines_i
     (listed,) = [manifest for manifest in read_avro(manifest_list(t)) if manifest["content"] == 0]
     metadata = Metadata(t.metadata(), "")
     by_java = local_path(listed["manifest_path"]).read_bytes()
-    entries = decode_manifest(by_java, listed, metadata)
+    entries = [entry for block in decode_blocks(by_java, listed, metadata, {}) for entry in block.entries]
     by_avro = encode_container(Container(by_java, "").schema, [entry.record() for entry in entries], {})
     assert [entry.file.scope for entry in entries] == [(0, (key,)) for key in keys]
     assert [entry.file for entry in decode_manifest(by_avro, listed, metadata)] == [entry.file for entry in entries]
