@@ -109,7 +109,7 @@ class PrometheusMetrics:
         # A stream reports compaction and expiry separately, and those reports say nothing of the backlog.
         if Action.CONVERT in report.actions:
             self._record_conversion(report, is_poll)
-        if maintenance := set(report.actions) - {Action.CONVERT}:
+        if maintenance := set(report.actions) - {Action.CONVERT, Action.PUBLISH}:
             self._record_maintenance(report, maintenance)
         self._record_history(report)
         for name, counter in self._counters.items():
@@ -159,7 +159,7 @@ class PrometheusMetrics:
             self._set_holders(report.table, {})
         for name in ("lag_seconds", *_PUBLISHED_LAGS):
             self._record_lag(name, report, getattr(report, name) if has_seen_backlog else None, is_poll)
-        if report.outcome in (Outcome.COMMITTED, Outcome.DRY_RUN):
+        if report.has_run_cycle:
             gauges["index_bytes"] = report.index_bytes
             self._cycles.labels(report.table).observe(report.seconds)
         for name, value in gauges.items():

@@ -14,6 +14,7 @@ from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateS
 
 from eqdv.tables.actions.convert.converter import Converter
 from eqdv.tables.actions.convert.coverage import Resolved
+from eqdv.tables.common.commit_count import counting_commits
 from eqdv.tables.common.errors import Code, EqdvError, as_eqdv_error
 from eqdv.tables.table import Table
 from eqdv.transforms.job import Job, Stage
@@ -23,7 +24,7 @@ from eqdv.transforms.protocol.findings import Findings
 from eqdv.transforms.protocol.inbox import Inbox
 from eqdv.transforms.protocol.messages import CommitTask, CommitterBody, CycleLost, Message, ToCommitter
 from eqdv.transforms.protocol.spill import SpillingBag
-from eqdv.transforms.report import Outcome, Report, paused_reason
+from eqdv.transforms.report import Action, Outcome, Report, paused_reason
 from eqdv.transforms.stage_events import CycleEnded
 
 
@@ -38,7 +39,11 @@ def commit_cycle(open_table: Callable[[], Table], plan: CommitTask, found: Findi
         warnings=(*plan.report.warnings, *filter(None, [found.warning])),
     )
     try:
-        report = _commit(open_table(), plan, found, report, job.submitted_at)
+        table = open_table()
+        with counting_commits(table.name) as count:
+            report = _commit(table, plan, found, report, job.submitted_at)
+        if not report.commits:  # A mirror may have caught up, although the conversion came to nothing.
+            report = report.having_committed(count, Action.PUBLISH)
     except Exception as error:
         failure = as_eqdv_error(error)
         report = replace(

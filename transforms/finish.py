@@ -16,7 +16,7 @@ from eqdv.transforms.planning.cycle import LOCAL, plan_cycle
 from eqdv.transforms.planning.state import PlannerState
 from eqdv.transforms.protocol.findings import Findings
 from eqdv.transforms.protocol.messages import Generation
-from eqdv.transforms.report import Outcome, Report, poll_report
+from eqdv.transforms.report import Outcome, Report, poll_report, with_publication
 from eqdv.transforms.scheduler.maintenance import maintain
 from eqdv.transforms.strategies.choice import FilteredJoin
 
@@ -67,7 +67,7 @@ class FinishCycle(beam.DoFn):
             table = job.open(key)
             polled = poll(table, self._settings.without_triggers())
             if not polled.is_due:
-                return poll_report(table, polled, started)
+                return with_publication(poll_report(table, polled, started), polled)
             planned = plan_cycle(table, polled, FilteredJoin(), LOCAL, PlannerState(Generation(key, 0)), started, 0)
         except Exception as error:
             return Report(table=job.ref(key).name, outcome=Outcome.FAILED, error=as_eqdv_error(error))

@@ -28,7 +28,7 @@ from eqdv.transforms.protocol.messages import (
     Trigger,
 )
 from eqdv.transforms.protocol.state import Bag, read_document, write_document
-from eqdv.transforms.report import Outcome, Report, poll_report
+from eqdv.transforms.report import Outcome, Report, poll_report, with_publication
 from eqdv.transforms.stage_events import CycleEnded, CyclePlanned
 from eqdv.transforms.strategies.choice import strategy_for
 from eqdv.transforms.strategies.kept import PlannerCache
@@ -96,7 +96,7 @@ class PlanCycles(Stage):
             polled = poll(table, settings, None if age is None else table.loaded_within(age))
             report = poll_report(table, polled, started)
             if not polled.is_due:
-                return report
+                return with_publication(report, polled)
             cache, metadata = job.cache(key, PlannerCache), polled.backlog.metadata
             strategy = strategy_for(table, metadata, settings, cache, streaming=self._streaming, local=self._local)
             return plan_cycle(table, polled, strategy, self._parallelism, state, started, trigger.id)

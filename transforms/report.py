@@ -10,6 +10,7 @@ from eqdv.tables.actions.convert.backlog import Backlog
 from eqdv.tables.actions.convert.plan import Converted
 from eqdv.tables.actions.convert.poll import BacklogCheck
 from eqdv.tables.actions.expire.report import Expired
+from eqdv.tables.common.commit_count import CommitCount
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.common.records import OPTIONAL, Record, counter, counters
 from eqdv.tables.common.text import format_moment
@@ -30,6 +31,8 @@ class Action(StrEnum):
     COMPACT = "compact"
     EXPIRE = "expire"
     CHANGELOG = "changelog"
+    # Commits outside a conversion that bring the tag, the mirror or the record of a promotion up to date.
+    PUBLISH = "publish"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +79,35 @@ class Report(Converted, Compacted, Expired, Record):
         """For a poll's report: a cycle is under way or about to begin, or the job waits to try again."""
         return bool(self.lag_seconds) and self.reason is None
 
+    @property
+    def has_run_cycle(self) -> bool:
+        """Whether the report covers a conversion that went through, and not only a poll or maintenance."""
+        is_through = self.outcome in (Outcome.COMMITTED, Outcome.DRY_RUN)
+        work = (
+            self.equality_delete_files_removed,
+            self.delete_files_written,
+            self.data_files_promoted,
+            self.bytes_read,
+        )
+        return is_through and (self.actions == (Action.CONVERT,) or any(work))
+
     def with_holds_of(self, other: "Report | None") -> "Report":
         """This report, with what another has found out about the table's history, if it has looked."""
         if other is None or other.history_held is None:
             return self
         return replace(self, history_held=other.history_held, metadata_limit_bytes=other.metadata_limit_bytes)
+
+    def having_committed(self, count: CommitCount, action: Action) -> "Report":
+        """This report, with any commits of its work that it does not yet tell of."""
+        if count.commits <= self.commits:
+            return self
+        return replace(
+            self,
+            actions=self.actions or (action,),
+            outcome=Outcome.COMMITTED if self.outcome == Outcome.NOTHING_TO_DO else self.outcome,
+            commits=count.commits,
+            snapshot_id=self.snapshot_id or count.snapshot_id,
+        )
 
     def then(self, step: "Report") -> "Report":
         """The report of a run, after one more of its steps."""
@@ -88,7 +115,8 @@ class Report(Converted, Compacted, Expired, Record):
         latest = step
         # Only a conversion knows the backlog. One action's failure is not undone by the next one's success.
         if Action.CONVERT not in step.actions:
-            outcome = self.outcome if did_nothing or self.error else step.outcome
+            stays_paused = self.outcome == Outcome.PAUSED and step.actions == (Action.PUBLISH,)
+            outcome = self.outcome if did_nothing or self.error or stays_paused else step.outcome
             latest = replace(
                 self, outcome=outcome, error=self.error or step.error, warnings=self.warnings + step.warnings
             )
@@ -146,6 +174,16 @@ def poll_report(table: Table, found: BacklogCheck, started: float) -> Report:
     if found.backlog.is_empty and report.lag_seconds:
         return replace(report, reason="Only a staging branch has work, and this run does not promote it.")
     return replace(report, reason=found.waiting_because, is_deferred=found.is_deferred or None)
+
+
+def publication_report(table: str, count: CommitCount) -> Report:
+    """The report of what a poll has committed."""
+    return Report(table=table, actions=(), outcome=Outcome.NOTHING_TO_DO).having_committed(count, Action.PUBLISH)
+
+
+def with_publication(report: Report, found: BacklogCheck) -> Report:
+    """A poll's report, with what the poll has committed."""
+    return report.then(publication_report(report.table, found.committed)) if found.committed else report
 
 
 def paused_reason(until: datetime) -> str:

@@ -21,6 +21,7 @@ from eqdv.tables.actions.expire.guards import require_cleanable
 from eqdv.tables.actions.expire.orphans import Orphans, find_orphans, remove_orphans
 from eqdv.tables.actions.expire.policy import ORPHAN_AGE_SECONDS, ExpirySettings, owns_its_files
 from eqdv.tables.actions.expire.report import ExpiryReport, Orphan
+from eqdv.tables.common.commit_count import counting_commits
 from eqdv.tables.common.errors import Code, EqdvError, Inapplicable, WrongArgument, as_eqdv_error
 from eqdv.tables.properties import property_warnings
 from eqdv.tables.settings import Settings
@@ -70,7 +71,10 @@ def expire(
         require_cleanable(opened, metadata)
     except EqdvError as error:
         raise error if owns_its_files(metadata) else _SharesItsFiles(error.code, error.message) from None
-    report = action.expire(opened, settings)
+    with counting_commits(opened.name) as count:
+        report = action.expire(opened, settings)
+    if count.commits and report.outcome == "nothing-to-do":  # It has only renewed one of eqdv's records.
+        report = replace(report, outcome="committed")
     unerased = [] if report.outcome == "paused" else erase_expired_keys(opened, index_settings)
     report = replace(report, table=opened.name, warnings=(*report.warnings, *unerased, *property_warnings(metadata)))
     if not orphans or report.error or report.outcome == "paused":

@@ -91,10 +91,14 @@ def describe(report: Report) -> list[str]:
     lines = [f"{report.table}: {headline if done else 'dry run, nothing written,'} in {report.seconds:.2f} s."]
     if report.is_deferred:
         lines.append("The conversion waits for the commit budget.")
-    elif report.actions == (Action.CONVERT,) or report.equality_delete_files_removed or report.data_files_promoted:
+    elif report.has_run_cycle:
         lines += _conversion(report, done)
+    if Action.PUBLISH in report.actions:
+        lines.append("Published the head." if report.snapshot_id else "Updated the mirror, or eqdv's refs and records.")
     if report.events_logged:
         lines.append(f"Appended {plural(report.events_logged, 'event')} to the changelog.")
+    elif Action.CHANGELOG in report.actions:
+        lines.append("Updated the changelog, with no new events.")
     if report.data_files_compacted:
         lines.append(
             f"{'Compacted' if done else 'Would compact'} {plural(report.data_files_compacted, 'data file')} into "

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _TABLES_AT_ONCE = 4
 # States in the order of the rows, the worst first. A pause is deliberate, so a paused table ranks by its lag alone.
-_RANKS = {"FAILED": 0, "BLOCKED": 1, "LAGGING": 2, "GROWING": 3}
+_RANKS = {"FAILED": 0, "BLOCKED": 1, "LAGGING": 2, "STALE": 3, "GROWING": 4}
 _HEADINGS = ("TABLE", "STATE", ">LAG", ">KEYS", ">SMALL FILES", ">DEAD", ">SNAPSHOTS", ">CONVERTED", "NOTE")
 _RETENTION = {
     "branch": "by the branch's retention",
@@ -56,10 +56,8 @@ def _state(result: "TableResult[StatusReport]") -> str:
         return "FAILED"
     if result.report.staging and result.report.staging.obstacle:
         return "BLOCKED"
-    if result.outcome == "lagging":
-        return "LAGGING"
-    if result.outcome == "growing":
-        return "GROWING"
+    if result.outcome != "ok":
+        return result.outcome.upper()
     return "paused" if result.report.paused_until else "ok"
 
 
@@ -72,10 +70,13 @@ def _row(result: "TableResult[StatusReport]") -> Sequence[str]:
     if (status := result.report) is None:
         return result.table, _state(result), *["-"] * (len(_HEADINGS) - 3), result.error.code if result.error else ""
     staging, files, snapshots, converted = status.staging, status.files, status.snapshots, status.last_conversion
+    followers = {"tag": status.tag, "mirror": status.mirror, "changelog": status.changelog}
+    is_behind = status.outcome in ("lagging", "stale")
     notes = (
         status.error and status.error.code,
         staging and staging.obstacle and staging.obstacle.code,
         staging and staging.snapshots and f"{staging.snapshots:,} to promote",
+        *(f"{kind} behind" for kind, shown in followers.items() if shown and shown.lag_seconds and is_behind),
         status.paused_until and f"paused until {format_moment(status.paused_until)}",
         files and files.is_compaction_due and "compaction due",
         snapshots and snapshots.is_expiry_due and "expiry due",

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from eqdv.pipeline.inspection.followers import CHANGELOG, MIRROR, TAG, Followers, find_followers
 from eqdv.pipeline.inspection.maintenance import MaintenanceStatus, forecast_expiry, maintenance_status
 from eqdv.pipeline.inspection.status_report import Committed, KeySetBacklog, PublishedStatus, Staging, StatusReport
-from eqdv.tables.actions.changelog.log import Changelog
 from eqdv.tables.actions.convert.poll import check_backlog
-from eqdv.tables.actions.publish.lag import Published
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.common.text import moment_of
 from eqdv.tables.history import ancestors
@@ -22,7 +21,6 @@ from eqdv.tables.spec.metadata import Metadata, Snapshot
 from eqdv.tables.staging.promotion import Promotion, check_positions, data_after
 from eqdv.tables.staging.queue import Queue, known_queues, read_queue
 from eqdv.tables.table import Table
-from eqdv.transforms.changes.log import unlogged_commits
 
 
 def status(table: Table, settings: Settings, max_lag: float | None = None, now: float | None = None) -> StatusReport:
@@ -44,23 +42,22 @@ def status(table: Table, settings: Settings, max_lag: float | None = None, now: 
     position_files = [delete for delete in positions if not delete.is_vector]
     oldest = round(max(0.0, now - target.oldest_delete.seconds), 3) if target.oldest_delete else None
     staging = _staging(metadata, queue, now) if queue else None
-    tag, mirror, mirror_error = target.published
-    log, log_error = (None, None) if polled.fault else _changelog(table, settings.for_table(metadata), now)
-    behind = [published.lag_seconds for published in (tag, mirror, log) if published]
-    lag = max(oldest or 0.0, staging.lag_seconds if staging else 0.0, *behind)
+    followers = find_followers(table, metadata, settings, target.published, max_lag, now)
+    lag = max(oldest or 0.0, staging.lag_seconds if staging else 0.0, followers.lag_seconds)
     # A blocked promotion will not catch up by itself, and an unknown age may be of any size, so both count as lagging.
     is_unknown = target.age_is_lower_bound or (queue is not None and queue.obstacle is not None)
     is_lagging = max_lag is not None and (lag > max_lag or is_unknown)
-    fault, figures = polled.fault or mirror_error or log_error, MaintenanceStatus()
+    fault, figures = polled.fault or target.published.error or followers.error, MaintenanceStatus()
     try:
         figures = maintenance_status(table, metadata, target.branch, queue.branches if queue else None, now)
     except EqdvError as error:  # The report must still show the lag.
         fault = fault or error
     kinds = set(_kinds(metadata.schema))
     compactions = (s for s in ancestors(metadata, target.head) if _is_compaction(s))
+    states = {"failed": fault, "lagging": is_lagging, "stale": followers.is_any_stale, "growing": figures.is_growing}
     return StatusReport(
         table=table.name,
-        outcome="failed" if fault else "lagging" if is_lagging else "growing" if figures.is_growing else "ok",
+        outcome=next((state for state, holds in states.items() if holds), "ok"),
         format_version=metadata.format_version,
         branch=target.branch,
         snapshot_id=target.head.id if target.head else None,
@@ -89,28 +86,17 @@ def status(table: Table, settings: Settings, max_lag: float | None = None, now: 
         quiet_window=metadata.properties.get(QUIET_WINDOW),
         waiting_because=polled.waiting_because,
         staging=staging,
-        tag=PublishedStatus(**tag._asdict()) if tag else None,
-        mirror=PublishedStatus(**mirror._asdict()) if mirror else None,
-        changelog=PublishedStatus(**log._asdict()) if log else None,
+        tag=_published(followers, TAG),
+        mirror=_published(followers, MIRROR),
+        changelog=_published(followers, CHANGELOG),
         **figures._asdict(),
-        warnings=(*property_warnings(metadata), *figures.warnings),
+        warnings=(*property_warnings(metadata), *followers.warnings, *figures.warnings),
         error=fault,
     )
 
 
-def _changelog(table: Table, settings: Settings, now: float) -> tuple[Published | None, EqdvError | None]:
-    """The changelog's position, and the error that keeps it from going on."""
-    if not settings.changelog:
-        return None, None
-    shown = None
-    try:
-        changelog = Changelog(table, settings.changelog, settings.target)
-        shown = changelog.status(state := changelog.load(), now)
-        if state:
-            unlogged_commits(changelog, state)
-    except EqdvError as error:
-        return shown, error
-    return shown, None
+def _published(followers: Followers, kind: str) -> PublishedStatus | None:
+    return PublishedStatus(**shown._asdict()) if (shown := followers.shown(kind)) else None
 
 
 def _worst(table: Table, metadata: Metadata) -> Queue | None:

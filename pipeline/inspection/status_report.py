@@ -119,7 +119,9 @@ class MetadataFile(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class StatusReport(TableRecord):
-    """The `outcome` is `ok`, `growing`, `lagging` or `failed`.
+    """The `outcome` is `ok`, `growing`, `stale`, `lagging` or `failed`.
+
+    A table is `stale` if no limit was given for its lag, and a tag, a mirror or a changelog is over an hour behind.
 
     A table is `growing` if something holds its history, or if its metadata file is headed past the catalog's limit.
 

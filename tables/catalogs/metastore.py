@@ -25,6 +25,7 @@ from eqdv.tables.catalogs.document_budget import DocumentBudget
 from eqdv.tables.catalogs.names import Identifier, format_name
 from eqdv.tables.catalogs.table_settings import with_table_settings
 from eqdv.tables.common.clock import Clock
+from eqdv.tables.common.commit_count import note_commit
 from eqdv.tables.common.errors import Code, EqdvError, cause
 from eqdv.tables.files.deletion import discard
 from eqdv.tables.files.locations import metadata_location
@@ -88,6 +89,7 @@ class MetastoreTable(CatalogTable):
             self.create_entry(metadata)
         except Exception as error:
             raise self.failure(error) from error
+        note_commit(format_name(self.identifier))
 
     def turn(self, base: Metadata) -> AbstractContextManager[None]:
         """Holds the catalog's lock on the table during a commit, if the catalog has locks."""

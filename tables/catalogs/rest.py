@@ -24,10 +24,11 @@ from eqdv.tables.catalogs.base import (
 )
 from eqdv.tables.catalogs.credentials import renew_credentials
 from eqdv.tables.catalogs.document_budget import DocumentBudget
-from eqdv.tables.catalogs.names import Identifier
+from eqdv.tables.catalogs.names import Identifier, format_name
 from eqdv.tables.catalogs.rest_client import RestClient
 from eqdv.tables.catalogs.table_settings import with_table_settings
 from eqdv.tables.common.clock import Clock
+from eqdv.tables.common.commit_count import note_commit
 from eqdv.tables.common.errors import Code, EqdvError, cause
 from eqdv.tables.common.redaction import redacted_cause
 from eqdv.tables.files.storage import Storage
@@ -159,6 +160,7 @@ class RestTable(CatalogTable):
 
     def register(self, metadata: Metadata) -> None:
         self._create(Endpoints.register_table, {"metadata-location": metadata.location})
+        note_commit(format_name(self.identifier))
 
     def _create(self, endpoint: str, request: Json) -> Response:
         url = self._catalog.url(endpoint, **self._path)

@@ -18,6 +18,7 @@ from eqdv.tables.commits.drafts import Drafts
 from eqdv.tables.commits.restatements import Restatement, write_restated_manifests, write_restatement
 from eqdv.tables.commits.snapshots import DraftSnapshot, NewSnapshot, write_manifests, write_snapshot
 from eqdv.tables.common.backoff import backoff_seconds
+from eqdv.tables.common.commit_count import note_commit
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.common.text import format_duration
 from eqdv.tables.neighbours import delete_unlogged_versions
@@ -99,6 +100,8 @@ class Transaction:
             self._finish(error)
             raise
         self._finish(None)
+        if self._attempts.landed_by_us:
+            note_commit(self._table.name, self._snapshot_id)
         return Landed(metadata, self._attempts.landed_by_us, self._retries)
 
     def _attempt_until_settled(self, prepare: Callable[[Metadata], Commit | None]) -> Metadata:

@@ -3,7 +3,7 @@
 import pytest
 
 from support.engines.iceberg_flink import flink_converter
-from support.staging import KEY, STAGING, command, new_table, promote, stage
+from support.staging import KEY, STAGING, assert_promotes_nothing, command, new_table, promote, stage
 
 pytestmark = pytest.mark.engines
 
@@ -44,4 +44,4 @@ def test_each_converter_goes_on_where_the_other_stopped(warehouse, tmp_path):
     assert command(table, "init")["outcome"] == "moved"
     write(7, "flink again")
     run_flink("second")
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)

@@ -151,3 +151,11 @@ def promote_as_flink(table, staged):
         if file.sequence_number == staged.sequence_number:
             append.appendFile(file.java)
     append.commit()
+
+
+def assert_promotes_nothing(table):
+    """The target stays where it is. The run reports a commit only if it has renewed the record of its progress."""
+    head, location = table.snapshot(), table.metadata_location
+    report = promote(table)
+    assert (table.snapshot(), report.snapshot_id) == (head, None)
+    assert report.outcome == ("nothing-to-do" if table.metadata_location == location else "committed")

@@ -21,6 +21,7 @@ from eqdv.tables.actions.expire.report import Expired
 from eqdv.tables.actions.maintenance import Maintenance
 from eqdv.tables.actions.publish.placement import ANYWHERE
 from eqdv.tables.catalogs.size_limits import catalog_limit
+from eqdv.tables.common.commit_count import CommitCount, counting_commits
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.common.records import counters
 from eqdv.tables.pause import paused_until
@@ -29,7 +30,7 @@ from eqdv.tables.spec.metadata import Metadata
 from eqdv.tables.table import Table, TableRef
 from eqdv.transforms.changes.log import catch_up
 from eqdv.transforms.keys.erasure import erase_expired_keys
-from eqdv.transforms.report import Action, Outcome, Report
+from eqdv.transforms.report import Action, Outcome, Report, publication_report
 from eqdv.transforms.scheduler.events import Listener, ignore
 from eqdv.transforms.scheduler.executor import OpenTables, Subject, Task, TaskContext, TaskLost
 from eqdv.transforms.scheduler.runner import CycleRunner
@@ -115,12 +116,15 @@ class MaintenanceTask(Task[Report]):
 
     def run(self, context: TaskContext) -> Report:
         clock = self.subject.ref.clock
-        started = clock.monotonic()
+        started, count = clock.monotonic(), CommitCount(self.subject.name)
         try:
-            report = self._run(context, context.open_to_commit(self.subject, separate=self.beside_cycles))
+            table = context.open_to_commit(self.subject, separate=self.beside_cycles)
+            with counting_commits(table.name) as count:
+                report = self._run(context, table)
         except Exception as error:
             report = self.failure(error)
-        return replace(report or self._nothing_due(), seconds=clock.monotonic() - started)
+        report = (report or self._nothing_due()).having_committed(count, self.action)
+        return replace(report, seconds=clock.monotonic() - started)
 
     @abstractmethod
     def _run(self, context: TaskContext, table: Table) -> Report | None: ...
@@ -220,13 +224,14 @@ class Compact(MaintenanceTask):
 
 
 class Publish(MaintenanceTask):
-    """Brings the mirror up to the clean snapshot of a compaction. Reports only a failure."""
+    """Brings the mirror up to the clean snapshot of a compaction. That is part of the compaction's commit."""
 
     action = Action.COMPACT
     starts_after_stop = True
 
-    def _run(self, context: TaskContext, table: Table) -> None:
-        publish_head(table, self.subject.settings)
+    def _run(self, context: TaskContext, table: Table) -> Report | None:
+        count = publish_head(table, self.subject.settings)
+        return publication_report(self.subject.name, count) if count and count.to_table else None
 
 
 @dataclass(frozen=True)

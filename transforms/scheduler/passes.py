@@ -73,6 +73,8 @@ class _TableInPass:
         self._subject = Subject(member.label, member.ref, replace(run.settings, is_resident=is_resident))
         self._total = Report(table=member.label, outcome=Outcome.NOTHING_TO_DO)
         self._poll = PollResult(None)
+        # The reports of what the polls have committed. They are added last, since `_total` tells of the cycles.
+        self._publications: list[Report] = []
         # A time, since the ages that polls find at different times would not compare.
         self.oldest_change_at = 0.0
 
@@ -82,7 +84,7 @@ class _TableInPass:
         enabled = enabled_by_default(self._member, opted_in=run.options.opted_in)
         task = Poll(self._subject, enabled, resolves_name=run.has_one_table)
         try:
-            self._poll = poll = await task
+            poll = await self._take_poll(task)
         except TaskLost as error:
             self._poll = poll = PollResult(task.failure(error, error.seconds))
         if poll.report is None:
@@ -94,8 +96,19 @@ class _TableInPass:
                 run.emit(Polled(poll.report))
             return True
         else:
-            run.emit(Reported(poll.report))
+            self._report(poll.report)
         return False
+
+    async def _take_poll(self, task: Poll) -> PollResult:
+        self._poll = await task
+        self._publications += filter(None, [self._poll.publication])
+        return self._poll
+
+    def _report(self, report: Report) -> None:
+        last = report.snapshot_id
+        for publication in self._publications:
+            report = report.then(publication)
+        self._run.emit(Reported(replace(report, snapshot_id=last or report.snapshot_id)))
 
     async def work(self, priority: int, side_by_side: int) -> None:
         settings = share_of_memory(self._subject.settings, side_by_side)
@@ -113,7 +126,7 @@ class _TableInPass:
             known = self._total if self._total.commits else self._total.then(self._poll.report or self._total)
             seconds = known.seconds + error.seconds
             self._total = replace(known, outcome=Outcome.FAILED, error=error, reason=None, seconds=seconds)
-        self._run.emit(Reported(self._total))
+        self._report(self._total)
 
     def _add(self, step: Report) -> None:
         self._total = self._total.then(step)
@@ -141,7 +154,7 @@ class _TableInPass:
                 if cycle.outcome != Outcome.COMMITTED or not (has_more or self._poll.is_published_wrongly):
                     return
             # Once a trigger has fired, the rest of the backlog waits for no other.
-            self._poll = await Poll(replace(self._subject, settings=self._subject.settings.without_triggers()))
+            await self._take_poll(Poll(replace(self._subject, settings=self._subject.settings.without_triggers())))
         if polled and self._poll.is_published_wrongly and not polled.error:
             polled = replace(polled, outcome=Outcome.FAILED, error=EqdvError(Code.CONFLICT, _PUBLISHED_WRONGLY))
         if polled:

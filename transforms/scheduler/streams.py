@@ -186,6 +186,8 @@ class _StreamedTable:
             if poll.has_changelog:
                 lag = 0.0 if self._unlogged_since is None else self._clock.monotonic() - self._unlogged_since
                 report = replace(report, changelog_lag_seconds=lag)
+            if poll.publication:
+                self._run.emit(Reported(poll.publication))
             is_news = report.error is not None or (report.outcome == Outcome.PAUSED and not was_paused)
             self._run.emit(Reported(report) if is_news else Polled(report.with_holds_of(self._holds_report)))
 

@@ -15,7 +15,7 @@ from eqdv.tables.pacer import PastCommit
 from eqdv.tables.settings import is_enabled
 from eqdv.tables.spec.metadata import Json, Metadata
 from eqdv.tables.table import Table
-from eqdv.transforms.report import Outcome, Report, poll_report
+from eqdv.transforms.report import Outcome, Report, poll_report, publication_report
 from eqdv.transforms.scheduler.executor import Task, TaskContext
 from eqdv.transforms.scheduler.runner import CycleRunner
 
@@ -70,6 +70,8 @@ class PollResult:
     is_published_wrongly: bool = False
     data_files: int = 0
     delete_files: int = 0
+    # The report of what the poll itself has committed, if anything.
+    publication: Report | None = None
 
     @property
     def error(self) -> EqdvError | None:
@@ -140,6 +142,7 @@ class Poll(Task[PollResult]):
             is_published_wrongly=found.is_published_wrongly and not found.options.dry_run,
             data_files=_largest_total(metadata, "total-data-files"),
             delete_files=_largest_total(metadata, "total-delete-files"),
+            publication=publication_report(report.table, found.committed) if found.committed else None,
         )
 
     def _has_budget_to_compact(self, table: Table, metadata: Metadata) -> bool:

@@ -19,6 +19,7 @@ from eqdv.tables.actions.publish.publisher import Publisher
 from eqdv.tables.actions.refs import require_refs
 from eqdv.tables.commands import command
 from eqdv.tables.commits.transaction import update_metadata
+from eqdv.tables.common.commit_count import CommitCount, counting_commits
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.common.text import format_duration, plural
 from eqdv.tables.files.passes import Budget
@@ -53,6 +54,8 @@ class BacklogCheck:
     is_within_min_gap: bool = False
     # Whether the branch's conversion waits for the commit budget. A cycle that only publishes may be due all the same.
     is_deferred: bool = False
+    # What the poll itself committed.
+    committed: CommitCount | None = None
 
     @property
     def error(self) -> EqdvError | None:
@@ -70,6 +73,12 @@ class BacklogCheck:
 
 def poll(table: Table, settings: Settings, metadata: Metadata | None = None) -> BacklogCheck:
     """Inspects the table. If no conversion is due, records the promotion's progress and publishes the head."""
+    with counting_commits(table.name) as count:
+        check = _poll(table, settings, metadata)
+    return replace(check, committed=count) if count.commits else check
+
+
+def _poll(table: Table, settings: Settings, metadata: Metadata | None) -> BacklogCheck:
     check = check_backlog(table, settings, metadata=metadata)
     metadata, options = check.backlog.metadata, check.options
     table.pacer.min_gap = options.min_gap
@@ -90,11 +99,14 @@ def poll(table: Table, settings: Settings, metadata: Metadata | None = None) -> 
     return _published(table, check, settings.is_resident) if publishes else check
 
 
-def publish_head(table: Table, settings: Settings) -> None:
-    """Moves the tag and the mirror after a compaction that no poll will follow."""
+def publish_head(table: Table, settings: Settings) -> CommitCount | None:
+    """Moves the tag and the mirror after a compaction that no poll will follow. Returns what it has committed."""
     resolved = settings.for_table(table.load())
-    if (resolved.tag or resolved.mirror) and (error := poll(table, settings).fault):
-        raise error
+    if not (resolved.tag or resolved.mirror):
+        return None
+    if (check := poll(table, settings)).fault:
+        raise check.fault
+    return check.committed
 
 
 def _published(table: Table, check: BacklogCheck, is_resident: bool) -> BacklogCheck:

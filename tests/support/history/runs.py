@@ -167,7 +167,7 @@ def _convert(world, *words, with_beam=False):
         report = run.command("convert", *words)
     run.check(report)
     if _code(report) != "commit-unknown":
-        run.check_count(report.get("commits", 0))
+        run.check_count(report)
     if "--dry-run" in words:
         run.check_unchanged()
     elif not _code(report) and not any(str(word).startswith(("--after", "--through")) for word in words):
@@ -298,13 +298,20 @@ class _Run:
             allowed.add("conflict")
         assert code in allowed, f"a needless stop: {code}"
 
-    def check_count(self, reported):
+    def check_count(self, report):
         """If the catalog denies a commit, and others erase every trace of it, nobody can know that it landed."""
         world = self._world
         is_denied = self._since("reply: conflict") or self._since("reply: refusal")
         erased = sum(not world.has_trace_of(id_) for id_ in world.commits[self._commits :]) if is_denied else 0
         world.counts["commits without trace"] += erased
-        assert self.commits - min(erased, 1) <= reported <= self.commits, "the report miscounts the commits"
+        reported = report.get("commits", 0)
+        assert self.commits - min(erased, 1) <= reported, "the report misses commits"
+        # The model counts only the snapshots that change a branch's files. These actions make other commits.
+        if not {"publish", "expire", "changelog"} & set(report.get("actions", ())):
+            assert reported <= self.commits, "the report invents commits"
+        is_alone = self.is_undisturbed and not (self._since("wrong replies") or self._since("late commits"))
+        if is_alone and report["outcome"] == "nothing-to-do":
+            assert world.location == self._location, "the report hides a commit"
 
     def check_unchanged(self):
         assert not self.commits, "eqdv committed"

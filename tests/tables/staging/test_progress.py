@@ -8,6 +8,7 @@ from support.staging import (
     KEY,
     MARKER,
     STAGING,
+    assert_promotes_nothing,
     command,
     expire,
     forget_target,
@@ -71,7 +72,7 @@ def test_a_target_that_was_moved_to_the_staging_head_has_nothing_to_promote(ware
     promote(table)
     table.append([(5, "b")], **STAGING)
     table.rollback("staging")
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
 
 
 def test_a_fast_forward_of_the_target_is_remembered_after_its_history_has_expired(warehouse):
@@ -84,7 +85,7 @@ def test_a_fast_forward_of_the_target_is_remembered_after_its_history_has_expire
     settled = table.metadata_location
     assert (promote(table).outcome, table.metadata_location) == ("nothing-to-do", settled)
     forget_target(table, keep_staged=10)
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
     assert table.rows() == table.rows("staging")
 
 
@@ -136,7 +137,7 @@ def test_flinks_progress_is_honoured_and_outlives_its_snapshot(warehouse):
     table.append([(4, "b")], **STAGING)
     promote(table)
     promote_as_flink(table, table.append([(5, "b")], **STAGING))
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
     forget_target(table, keep_staged=10)
     table.append([(6, "b")], **STAGING)
     promote(table)
@@ -159,7 +160,7 @@ def test_flinks_marker_for_a_conversion_in_place_is_not_progress(warehouse):
 def test_an_empty_staged_snapshot_is_passed_only_when_it_could_soon_expire(warehouse):
     table = staged_table(warehouse)
     empty = table.append([], **STAGING)
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
     table.java.manageSnapshots().setMaxSnapshotAgeMs("staging", 1).commit()
     promote(table)
     assert table.snapshot().summary[MARKER] == str(empty.id)

@@ -10,6 +10,7 @@ from support.staging import (
     MARKER,
     STAGING,
     appended_since,
+    assert_promotes_nothing,
     before_the_swap,
     between_plan_and_commit,
     history,
@@ -43,7 +44,7 @@ def test_the_whole_backlog_lands_in_one_commit_with_each_keys_last_row(warehouse
     assert {delete.format for delete in table.position_deletes()} == {"puffin" if version == 3 else "parquet"}
     assert (report.commits, report.data_files_promoted, report.rows_deleted) == (1, 3, 6)
     assert table.snapshot("staging") == last
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
 
 
 def test_old_rows_keep_their_lineage_and_promoted_rows_get_their_own(warehouse):
@@ -191,7 +192,7 @@ def test_a_crash_after_the_swap_is_not_promoted_again(warehouse):
     with mock.patch.object(MetastoreTable, "swap", crash), pytest.raises(Exception, match="did not say whether"):
         promote(table)
     table.compact()
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
     assert table.rows() == table.rows("staging")
 
 

@@ -7,6 +7,7 @@ from support.foreign import edit_avro, edit_metadata, ids
 from support.product import eqdv
 from support.staging import (
     STAGING,
+    assert_promotes_nothing,
     command,
     expire,
     follow,
@@ -171,7 +172,7 @@ def test_a_run_after_a_compaction_renews_the_record_before_its_proof_is_gone(war
     stage(table, (1, "b"))
     promote(table)
     table.compact()
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
     table.append([])
     table.append([])
     expire(table, keep_staged=1)
@@ -189,7 +190,7 @@ def test_a_branch_made_anew_behind_a_renewed_record_does_not_repeat_the_targets_
     table.compact()
     between = table.append([])
     table.append([])
-    assert promote(table).outcome == "nothing-to-do"
+    assert_promotes_nothing(table)
     table.java.manageSnapshots().replaceBranch("staging", own.id).commit()
     table.append([(6, "b")], **STAGING)
     if erased:

@@ -122,7 +122,8 @@ def test_a_stop_commits_the_groups_that_were_begun_and_begins_no_other(warehouse
 
     with mock.patch.object(compaction, "rewrite_group", stop_and_rewrite):
         assert job.scheduler.run()
-    (report,) = job.reports
+    publication, report = job.reports
+    assert publication.actions == ("publish",)
     assert (0 < report.groups_committed < 12, table.rows()) == (True, rows)
     assert len(outputs_on_disk(table)) == report.groups_committed
     assert len(table.data_files("clean")) == len(table.data_files())

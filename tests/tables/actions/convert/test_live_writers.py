@@ -96,7 +96,7 @@ def test_a_tag_follows_a_head_that_is_clean_already_and_keeps_its_retention(ware
     head, before = table.append([(2, "b")]), table.snapshot("clean")
     convert(warehouse, table, tag="clean", dry_run=True)
     assert table.snapshot("clean") == before
-    assert convert(warehouse, table, tag="clean").outcome == "nothing-to-do"
+    assert convert(warehouse, table, tag="clean").actions == ("convert", "publish")
     tagged = table.snapshot("clean")
     assert (source_of(tagged), table.snapshot().parent) == (table.snapshot().id, head.id)
     assert table.metadata()["refs"]["clean"] == {"snapshot-id": tagged.id, "type": "tag", "max-ref-age-ms": 10**9}

@@ -61,7 +61,7 @@ def test_it_follows_appends_compactions_and_rollbacks_and_is_otherwise_left_alon
     first = table.snapshot()
     for change in (lambda: table.append([(50, "a")]), table.compact, lambda: table.rollback(first)):
         change()
-        assert convert(warehouse, table).outcome == "nothing-to-do"
+        assert convert(warehouse, table).actions == ("convert", "publish")
         assert_shows(mirror, table.snapshot(), table.rows())
     files = warehouse.files()
     convert(warehouse, table)
