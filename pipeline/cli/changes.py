@@ -3,11 +3,12 @@
 import argparse
 import json
 import os
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, cast
 
 from eqdv.pipeline.cli import arguments, output
 from eqdv.tables.common.errors import Code, EqdvError, cause
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+# A file with such a name would pass for a format that it does not have.
+_OTHER_SUFFIXES = (".csv", ".tsv", ".txt", ".avro", ".orc", ".arrow", ".xlsx", ".gz", ".zst", ".zip")
 _ROW_GROUP_BYTES = 32 << 20
 
 
@@ -31,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     reader, snapshot_id = changes(args.table, **arguments.keywords(args, without=["output"]))
     counts: Counter[str] = Counter()
     if args.output in (None, "-"):
-        _write_json_lines(_counted(reader, counts), sys.stdout)
+        _write_to_stdout(_counted(reader, counts))
         tell = output.warn
     else:
         with output.progress_bar(f"Reading the changes of {args.table}"):
@@ -42,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         tell(json.dumps({"table": args.table, "outcome": "shown", "snapshot_id": snapshot_id, **figures}))
     else:
         amounts = ", ".join(plural(count, name.removesuffix("s")) for name, count in figures.items())
-        resume = f"Resume with --from {snapshot_id}" if snapshot_id else "The table has no snapshot yet"
+        resume = f"Resume with --from {snapshot_id}" if snapshot_id else "There is no snapshot to resume from"
         tell(f"{output.printable(args.table)}: {amounts}. {resume}.")
     return output.DONE
 
@@ -53,18 +56,39 @@ def _counted(batches: Iterable["pa.RecordBatch"], counts: Counter[str]) -> Itera
         yield batch
 
 
+def _write_to_stdout(batches: Iterable["pa.RecordBatch"]) -> None:
+    try:
+        _write_json_lines(batches, sys.stdout)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        # Python would try to write the stream's buffer once more as it exits, and replace the exit status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        message = f"The events cannot be written to standard output: {error.strerror or cause(error)}."
+        raise EqdvError(Code.STORAGE, message) from error
+
+
 def _write_file(path: str, batches: Iterable["pa.RecordBatch"], schema: "pa.Schema") -> None:
     """The file gets its name only when it is complete, so that a failure never looks like a short feed."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise EqdvError(Code.USAGE, f"{path} is not a file. Give --output the name of a file to write.")
-    unfinished = f"{path}.{os.getpid()}.part"
+    if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
+        raise EqdvError(Code.USAGE, f"{path!r} is not a file. Give --output the name of a file to write.")
+    if path.lower().endswith(_OTHER_SUFFIXES):
+        raise EqdvError(Code.USAGE, f"--output writes Parquet or JSON Lines. End {path} in .parquet or .jsonl.")
+    # A link stays a link, and the file that it leads to is replaced.
+    target = os.path.realpath(path)
+    unfinished = f"{target}.{os.getpid()}.part"
     try:
-        if path.lower().endswith(_JSON_SUFFIXES):
-            with open(unfinished, "w", encoding="ascii") as file:
+        with open(unfinished, "w", encoding="ascii") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, unfinished)
+            if path.lower().endswith(_JSON_SUFFIXES):
                 _write_json_lines(batches, file)
-        else:
-            _write_parquet(batches, schema, unfinished)
-        os.replace(unfinished, path)
+            else:
+                _write_parquet(batches, schema, cast(BinaryIO, file.buffer))
+            # The caller will not ask for these events again, so they must outlast a crash.
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(unfinished, target)
     except OSError as error:
         message = f"The file {path} cannot be written: {error.strerror or cause(error)}. --output takes a local path."
         raise EqdvError(Code.STORAGE, message) from error
@@ -82,12 +106,12 @@ def _write_json_lines(batches: Iterable["pa.RecordBatch"], file: TextIO) -> None
     file.flush()
 
 
-def _write_parquet(batches: Iterable["pa.RecordBatch"], schema: "pa.Schema", path: str) -> None:
+def _write_parquet(batches: Iterable["pa.RecordBatch"], schema: "pa.Schema", file: BinaryIO) -> None:
     """Gathers small batches, since each write starts a row group."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with open(path, "wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         gathered, size = [], 0
         for batch in batches:
             gathered.append(batch)
