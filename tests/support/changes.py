@@ -3,6 +3,7 @@
 from collections import Counter
 
 from eqdv.pipeline import changes
+from support.oracle.values import Float
 
 METADATA_COLUMNS = ["_change_type", "_change_ordinal", "_commit_snapshot_id", "_commit_snapshot_sequence_number"]
 ADDS = ("INSERT", "UPDATE_AFTER")
@@ -17,6 +18,7 @@ def read_events(table, **options):
     """Each event as its change type, its commit's snapshot id, and its row."""
     events = open_feed(table, **options).reader.read_all()
     rows = zip(*(column.to_pylist() for column in events.drop_columns(METADATA_COLUMNS).columns), strict=True)
+    rows = [tuple(Float(value) if isinstance(value, float) else value for value in row) for row in rows]
     return list(zip(events["_change_type"].to_pylist(), events["_commit_snapshot_id"].to_pylist(), rows, strict=True))
 
 

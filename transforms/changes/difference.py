@@ -1,6 +1,7 @@
 """From the rows that a commit removed and added to its events: equal rows cancel, and equal keys become updates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,8 @@ INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER = range(4)
 # A key column, as its index in the row, followed by its index in each struct that holds it.
 ColumnPath = tuple[int, ...]
 Indices = NDArray[np.intp]
+# Gives each row of some comparable columns a 64-bit number, which is the same for equal rows.
+_Numbering = Callable[[Sequence[pa.Array]], NDArray[Any]]
 
 
 def events_of(rows: pa.RecordBatch, removed: int, key: Sequence[ColumnPath]) -> tuple[Indices, NDArray[np.int8]]:
@@ -23,31 +26,32 @@ def events_of(rows: pa.RecordBatch, removed: int, key: Sequence[ColumnPath]) -> 
     The first `removed` rows were removed, and the others added. Deletes come first, then each update's two rows, and
     then the inserts. So a reader that applies the events by key never deletes a row that it has just been given.
     """
-    old, new = np.arange(removed), np.arange(removed, len(rows))
+    old, new = without_equal_rows(rows, removed)
     before = after = old[:0]
-    if len(old) and len(new):
-        row_ids = _equal_rows([part for column in rows.columns for part in _comparable(column)])
-        _, _, old, new = _pair(row_ids, old, new)
     if len(old) and len(new) and key:
-        before, after, old, new = _pair(_equal_rows(_key_columns(rows, key)), old, new)
+        before, after, old, new = _pair(_equal_rows(_columns_at(rows, key, _equal_rows)), old, new)
     updates = np.column_stack([before, after]).ravel()
     types = [np.full(len(old), DELETE), np.tile([UPDATE_BEFORE, UPDATE_AFTER], len(before)), np.full(len(new), INSERT)]
     return np.concatenate([old, updates, new]), np.concatenate(types).astype(np.int8)
 
 
-def split_by_key(rows: pa.RecordBatch, key: Sequence[ColumnPath], parts: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Splits rows into numbered parts, so that rows which may cancel or pair get the same number."""
-    # A list's comparable form depends on its batch, so nested columns are left out of the hash.
-    flat = [(n,) for n, column in enumerate(rows.columns) if not pa.types.is_nested(column.type)]
-    columns = _key_columns(rows, key or flat)
-    numbers = keys.shard_of(keys.fingerprint(columns), parts) if columns else np.zeros(len(rows), np.uint16)
-    for number in np.unique(numbers).tolist():
-        yield number, rows.filter(numbers == number)
+def without_equal_rows(rows: pa.RecordBatch, removed: int) -> tuple[Indices, Indices]:
+    """The removed rows and the added rows that remain once each pair of equal rows has cancelled."""
+    old, new = np.arange(removed), np.arange(removed, len(rows))
+    if not (len(old) and len(new)):
+        return old, new
+    row_ids = _equal_rows([part for column in rows.columns for part in _comparable(column, _equal_rows)])
+    return _pair(row_ids, old, new)[2:]
 
 
-def _key_columns(rows: pa.RecordBatch, key: Sequence[ColumnPath]) -> list[pa.Array]:
-    columns = (pc.struct_field(rows.column(first), rest) if rest else rows.column(first) for first, *rest in key)
-    return [part for column in columns for part in _comparable(column)]
+def fingerprints(rows: pa.RecordBatch, columns: Sequence[ColumnPath]) -> keys.U64:
+    """A hash of some columns of each row. Equal values have the same hash in any batch."""
+    return keys.fingerprint(_columns_at(rows, columns, keys.fingerprint))
+
+
+def _columns_at(rows: pa.RecordBatch, paths: Sequence[ColumnPath], numbering: _Numbering) -> list[pa.Array]:
+    columns = (pc.struct_field(rows.column(first), rest) if rest else rows.column(first) for first, *rest in paths)
+    return [part for column in columns for part in _comparable(column, numbering)]
 
 
 def _pair(ids: Indices, left: Indices, right: Indices) -> tuple[Indices, Indices, Indices, Indices]:
@@ -73,15 +77,18 @@ def _equal_rows(columns: Sequence[pa.Array]) -> Indices:
     return ids
 
 
-def _comparable(array: pa.Array) -> list[pa.Array]:
-    """Integer and binary columns that are equal in two rows exactly where this column's values are."""
+def _comparable(array: pa.Array, numbering: _Numbering) -> list[pa.Array]:
+    """Integer and binary columns that are equal in two rows where this column's values are.
+
+    `numbering` stands in for the elements of lists and maps. If it tells all unequal ones apart, so does the result.
+    """
     kind = array.type
     if isinstance(array, pa.ExtensionArray):
-        return _comparable(array.storage)
+        return _comparable(array.storage, numbering)
     if pa.types.is_struct(kind):
-        return [*_comparable(array.is_null()), *(part for child in array.flatten() for part in _comparable(child))]
+        return [part for child in (array.is_null(), *array.flatten()) for part in _comparable(child, numbering)]
     if pa.types.is_nested(kind):
-        return [*_comparable(array.is_null()), _list_as_binary(array)]
+        return [array.is_null().cast(pa.int64()), _list_as_binary(array, numbering)]
     if pa.types.is_floating(kind):
         return [keys.comparable(array.cast(pa.float64()))]
     if pa.types.is_temporal(kind):
@@ -91,10 +98,13 @@ def _comparable(array: pa.Array) -> list[pa.Array]:
     return [array.cast(pa.int64() if pa.types.is_integer(kind) or pa.types.is_boolean(kind) else pa.large_binary())]
 
 
-def _list_as_binary(array: pa.Array) -> pa.Array:
+def _list_as_binary(array: pa.Array, numbering: _Numbering) -> pa.Array:
     """Numbers the elements of a list or the entries of a map, and gives each row's numbers as one binary value."""
     offsets = array.offsets.to_numpy().astype(np.int64)
     elements = array.values[offsets[0] : offsets[-1]]
-    ids = _equal_rows(_comparable(elements)) if len(elements) else np.empty(0, np.intp)
+    ids = numbering(_comparable(elements, numbering)) if len(elements) else np.empty(0, np.intp)
+    if pa.types.is_map(array.type):
+        # A map has no order, and an engine that copies a row may write its entries in another.
+        ids = ids.take(np.lexsort((ids, np.repeat(np.arange(len(array)), np.diff(offsets)))))
     buffers = [None, pa.py_buffer((offsets - offsets[0]) * ids.itemsize), pa.py_buffer(ids)]
     return pa.Array.from_buffers(pa.large_binary(), len(array), buffers)

@@ -79,9 +79,10 @@ class HitFinder:
         )
 
         def read(file: ContentFile) -> int:
-            return scan_rows(storage, targets.key_set, file, ordinals[file.path], scan_filter, join)
+            return scan_rows(storage, targets.key_set, file, ordinals[file.path], scan_filter, join, memory=memory)
 
-        list(storage.each_file(read, [entry.file for entry in unread.data]))
+        memory = self._budget.memory
+        list(storage.each_file(read, [entry.file for entry in unread.data], memory))
 
     def _probe_index(
         self,

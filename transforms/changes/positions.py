@@ -2,7 +2,7 @@
 
 Commits are taken in windows, so that one pass over the data files serves many of them. Within a window, a row that an
 equality delete has removed stays removed, and newer commits have newer deletes. So the oldest delete of a row names the
-commit that removed it. A commit that breaks this rule, say by dropping an equality delete, gets a window to itself, in
+commit that removed it. A commit that breaks this rule, by dropping a delete of any kind, gets a window to itself, in
 which the deletes of the parent and of the snapshot are resolved separately.
 """
 
@@ -18,7 +18,7 @@ from eqdv.tables.spec.entries import ContentFile, Entry
 from eqdv.tables.spec.metadata import Metadata
 from eqdv.tables.table import Table
 from eqdv.transforms.changes.commits import FeedCommit
-from eqdv.transforms.changes.hits import HitFinder, Hits
+from eqdv.transforms.changes.hits import HitFinder
 
 # A window holds the list of data files for each of its commits. This bounds their sum.
 _MAX_WINDOW_FILES = 1_000_000
@@ -52,7 +52,10 @@ class _Transition:
 
     @cached_property
     def is_regular(self) -> bool:
-        """Whether the commit's equality deletes are newer than all before, and it drops none that still applies."""
+        """Whether the commit's equality deletes are newer than all before, and it drops none that still applies.
+
+        `_walk` clears this if the commit turns out to take back a position delete.
+        """
         newest = max((delete.sequence_number for delete in self.before.equality_deletes), default=-1)
         if any(delete.sequence_number <= newest for delete in self.added_deletes):
             return False
@@ -141,78 +144,106 @@ def changed_positions(
     A window adds and removes data files of at most `max_bytes`, unless it is a single commit. `file_share` is
     (n, count): of a commit without a parent, only the nth of `count` shares of the data files is taken.
     """
+    transitions = (_Transition(table, metadata, commit, file_share) for commit in commits)
+    return _changes_of(table, transitions, finder, max_bytes)
+
+
+def _changes_of(
+    table: Table, transitions: Iterable[_Transition], finder: HitFinder, max_bytes: int
+) -> Iterator[WindowChanges]:
+    for window in _windows(table, transitions, max_bytes):
+        if not window.transitions[0].is_regular:
+            selections = _compare_snapshots(table, window, finder)
+        else:
+            selections = _walk(table, window, finder)
+            if not all(transition.is_regular for transition in window.transitions):
+                yield from _changes_of(table, window.transitions, finder, max_bytes)
+                continue
+        key_sets = {
+            transition.commit.ordinal: {tuple(sorted({*delete.equality_ids})) for delete in transition.added_deletes}
+            for transition in window.transitions
+        }
+        yield WindowChanges(selections, key_sets)
+
+
+def _windows(table: Table, transitions: Iterable[_Transition], max_bytes: int) -> Iterator[_Window]:
     window = None
-    for commit in commits:
-        transition = _Transition(table, metadata, commit, file_share)
+    for transition in transitions:
         if window and window.try_to_add(transition, max_bytes):
             continue
         if window:
-            yield _resolve(table, window, finder)
+            yield window
         window = _Window(table, transition)
     if window:
-        yield _resolve(table, window, finder)
+        yield window
 
 
-def _resolve(table: Table, window: _Window, finder: HitFinder) -> WindowChanges:
-    first, entries = window.transitions[0], window.entries_to_resolve()
-    key_sets = {t.commit.ordinal: {delete.equality_ids for delete in t.added_deletes} for t in window.transitions}
-    if not first.is_regular:
-        before, after = (
-            _union(finder.find(live.equality_deletes, [e for e in entries if e.file.path in live.data]).values())
-            for live in (first.before, first.after)
-        )
-        paths = first.changed_paths.union(file.path for file in (*before, *after))
-        return WindowChanges(list(_select(table, first, paths, before, after)), key_sets)
+class _DataFiles(NamedTuple):
+    """Some data files of one snapshot."""
+
+    # A file that is listed twice has its rows twice.
+    counts: Counter[ContentFile]
+    deleted_by_position: DeletedRows
+
+    @classmethod
+    def at(cls, table: Table, live: LiveFiles, paths: set[str]) -> "_DataFiles":
+        entries, deleted = _entries(live, paths), dict[ContentFile, BitMap64]()
+        for layer in layers(entries):
+            by_path = table.dead_positions(table.position_deletes(live, (entry.file for entry in layer)))
+            deleted |= {entry.file: by_path[entry.file.path] for entry in layer}
+        return cls(Counter(entry.file for entry in entries), deleted)
+
+    def deleted(self, file: ContentFile, by_equality: DeletedRows) -> BitMap64:
+        return self.deleted_by_position[file] | by_equality.get(file, BitMap64())
+
+
+def _compare_snapshots(table: Table, window: _Window, finder: HitFinder) -> list[RowSelection]:
+    """Resolves the deletes before and after a window's only commit. The index lacks rows that may be live again."""
+    (transition,), entries = window.transitions, window.entries_to_resolve()
+    hit_before, hit_after = (
+        _union(finder.find(live.equality_deletes, [e for e in entries if e.file.path in live.data]).values())
+        for live in (transition.before, transition.after)
+    )
+    paths = transition.changed_paths.union(file.path for file in (*hit_before, *hit_after))
+    old, new = (_DataFiles.at(table, live, paths) for live in (transition.before, transition.after))
+    return list(_select(transition.commit, old, new, hit_before, hit_after))
+
+
+def _walk(table: Table, window: _Window, finder: HitFinder) -> list[RowSelection]:
+    """Applies each commit's equality deletes in turn. The result is void if a commit turns out not to be regular."""
     deletes = sorted(window.deletes, key=lambda delete: (delete.path, delete.sequence_number))
-    selections = _walk(table, window, finder.find(deletes, entries, window.first_position_deletes))
-    # The index leaves out rows that position deletes hide. If one of those is live again, its key must be read.
-    if any(selection.is_insert and not selection.is_inverted for selection in selections):
-        selections = _walk(table, window, finder.find(deletes, entries))
-    return WindowChanges(selections, key_sets)
-
-
-def _walk(table: Table, window: _Window, hits: Hits) -> list[RowSelection]:
-    """Applies each commit's equality deletes in turn."""
+    hits = finder.find(deletes, window.entries_to_resolve(), window.first_position_deletes)
     earlier = {delete.sequence_number for delete in window.transitions[0].before.equality_deletes}
-    deleted = _union(hits.get(number, {}) for number in earlier)
+    hit_before = _union(hits.get(number, {}) for number in earlier)
     selections: list[RowSelection] = []
     for transition in window.transitions:
         numbers = {delete.sequence_number for delete in transition.added_deletes}
         newly = _union(hits.get(number, {}) for number in numbers)
-        after = deleted | {file: rows | deleted.get(file, BitMap64()) for file, rows in newly.items()}
+        hit_after = hit_before | {file: rows | hit_before.get(file, BitMap64()) for file, rows in newly.items()}
         paths = transition.changed_paths.union(file.path for file in newly)
-        selections += _select(table, transition, paths, deleted, after)
-        deleted = after
+        old, new = (_DataFiles.at(table, live, paths) for live in (transition.before, transition.after))
+        # The position may stand for an equality delete that was converted, and that then no longer removes the row.
+        if any(old.deleted_by_position[file] - new.deleted_by_position[file] for file in old.counts & new.counts):
+            transition.is_regular = False
+        selections += _select(transition.commit, old, new, hit_before, hit_after)
+        hit_before = hit_after
     return selections
 
 
 def _select(
-    table: Table, transition: _Transition, paths: set[str], hit_before: DeletedRows, hit_after: DeletedRows
+    commit: FeedCommit, old: _DataFiles, new: _DataFiles, hit_before: DeletedRows, hit_after: DeletedRows
 ) -> Iterator[RowSelection]:
-    """One commit's changes to the data files at `paths`, given the rows that equality deletes hit on either side."""
-    commit = transition.commit
-    old, new = _entries(transition.before, paths), _entries(transition.after, paths)
-    deleted_before = _deleted_rows(table, transition.before, old, hit_before)
-    deleted_after = _deleted_rows(table, transition.after, new, hit_after)
-    # A file that is listed twice has its rows twice.
-    old_files, new_files = Counter(entry.file for entry in old), Counter(entry.file for entry in new)
-    for file in (old_files - new_files).elements():
-        yield RowSelection(commit, False, file, deleted_before[file], is_inverted=True)
-    for file in (new_files - old_files).elements():
-        yield RowSelection(commit, True, file, deleted_after[file], is_inverted=True)
-    for file in (old_files & new_files).elements():
-        if removed := deleted_after[file] - deleted_before[file]:
+    """One commit's changes to some data files, given the rows that equality deletes hit before and after it."""
+    for file in (old.counts - new.counts).elements():
+        yield RowSelection(commit, False, file, old.deleted(file, hit_before), is_inverted=True)
+    for file in (new.counts - old.counts).elements():
+        yield RowSelection(commit, True, file, new.deleted(file, hit_after), is_inverted=True)
+    for file in (old.counts & new.counts).elements():
+        deleted_before, deleted_after = old.deleted(file, hit_before), new.deleted(file, hit_after)
+        if removed := deleted_after - deleted_before:
             yield RowSelection(commit, False, file, removed)
-        if revived := deleted_before[file] - deleted_after[file]:
+        if revived := deleted_before - deleted_after:
             yield RowSelection(commit, True, file, revived)
-
-
-def _deleted_rows(table: Table, live: LiveFiles, entries: Sequence[Entry], hit: DeletedRows) -> DeletedRows:
-    deleted: dict[ContentFile, BitMap64] = {}
-    for layer in layers(entries):
-        by_position = table.dead_positions(table.position_deletes(live, (entry.file for entry in layer)))
-        deleted |= {entry.file: by_position[entry.file.path] | hit.get(entry.file, BitMap64()) for entry in layer}
-    return deleted
 
 
 def _entries(live: LiveFiles, paths: set[str] | None = None) -> list[Entry]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from eqdv.tables.commits.snapshots import Operation
 from eqdv.tables.common.errors import Code, EqdvError, WrongArgument
 from eqdv.tables.common.text import did_you_mean, some_of
 from eqdv.tables.settings import Settings
@@ -14,9 +15,11 @@ from eqdv.tables.table import Table
 from eqdv.transforms.changes.commits import FeedCommit, Point, commit_range
 from eqdv.transforms.changes.feed import ChangeFeed, FeedSettings
 
-# A task has at most this many commits. The table's first rows are split into tasks of about this size.
+# A task has at most this many commits, which add about this many bytes at most. A larger append is split by file.
 _COMMITS_PER_TASK = 64
 _BYTES_PER_TASK = 128 * MIB
+# Each share lists all the commit's files, so their number is limited.
+_MOST_SHARES = 1024
 
 
 class FeedTask(NamedTuple):
@@ -31,13 +34,13 @@ class FeedTask(NamedTuple):
 
     def split(self) -> Iterator["FeedTask"]:
         """Tasks that workers can read independently, and that together give the same events."""
-        if self.commits and self.commits[0].parent is None and len(self.commits) == 1:
-            size = self.commits[0].snapshot.summary.get("total-files-size", "")
-            shares = int(size) // _BYTES_PER_TASK + 1 if size.isdecimal() else 1
-            yield from (self._replace(settings=replace(self.settings, file_share=(n, shares))) for n in range(shares))
-        else:
-            step = max(len(self.commits), 1) if self.settings.net else _COMMITS_PER_TASK
-            yield from (self._replace(commits=self.commits[n : n + step]) for n in range(0, len(self.commits), step))
+        if self.settings.net and len(self.commits) > 1:
+            yield self
+            return
+        for commits in _groups(self.commits):
+            shares = _shares_of(commits[0]) if len(commits) == 1 else 1
+            for share in range(shares):
+                yield self._replace(commits=commits, settings=replace(self.settings, file_share=(share, shares)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,33 @@ class FeedRequest:
             memory_limit=settings.memory_limit,
         )
         return FeedTask(commits, feed_settings, metadata.schema.get("schema-id")), newest.id if newest else None
+
+
+def _groups(commits: Iterable[FeedCommit]) -> Iterator[list[FeedCommit]]:
+    """Consecutive commits. The more a group has, the fewer passes over the data files their equality deletes take."""
+    group, size = list[FeedCommit](), 0
+    for commit in commits:
+        added = _added(commit, "files-size")
+        if group and (len(group) == _COMMITS_PER_TASK or size + added > _BYTES_PER_TASK):
+            yield group
+            group, size = [], 0
+        group.append(commit)
+        size += added
+    if group:
+        yield group
+
+
+def _shares_of(commit: FeedCommit) -> int:
+    if commit.parent and commit.snapshot.summary.get("operation") != Operation.APPEND:
+        return 1
+    by_size = _added(commit, "files-size") // _BYTES_PER_TASK + 1
+    return min(by_size, max(_added(commit, "data-files"), 1), _MOST_SHARES)
+
+
+def _added(commit: FeedCommit, figure: str) -> int:
+    """A figure from the commit's summary, or zero. A wrong one only spreads the work less evenly."""
+    stated = str(commit.snapshot.summary.get(f"{'added' if commit.parent else 'total'}-{figure}"))
+    return int(stated) if stated.isdecimal() else 0
 
 
 def _with_schema(metadata: Metadata, schema_id: int | None) -> Metadata:

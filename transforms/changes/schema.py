@@ -24,12 +24,11 @@ class EventSchema:
     """The schema of the events, with all the table's columns or with the top-level ones that have `column_ids`."""
 
     def __init__(self, metadata: Metadata, column_ids: Sequence[int] = ()) -> None:
-        self._table = RowSchema.of(metadata)._replace(has_lineage=False)
+        stored = RowSchema.of(metadata)
+        self._table = stored._replace(columns=tuple(map(_as_optional, stored.columns)), has_lineage=False)
         by_id = {column.id: column for column in self._table.columns}
-        self.columns = tuple(by_id[column_id] for column_id in column_ids if column_id in by_id) or self._table.columns
-        if obstacle := self._table._replace(columns=self.columns).obstacle:
-            message = f"The change feed cannot carry this table's rows, since {obstacle}. Choose others with --columns."
-            raise EqdvError(Code.UNSUPPORTED, message)
+        self.columns = tuple(by_id[column_id] for column_id in column_ids or by_id if column_id in by_id)
+        self.to_read(())  # This refuses the columns that eqdv cannot read.
         for name in {column.name for column in self.columns} & {field.name for field in METADATA_COLUMNS}:
             message = f"The table has a column {name}, which the feed needs for itself. Choose others with --columns."
             raise EqdvError(Code.UNSUPPORTED, message)
@@ -39,7 +38,11 @@ class EventSchema:
         """The columns to read: those of the events, and then any others that hold one of these key fields."""
         holders = {path[0] for key_id in key_ids if (path := _path_to(self._table.columns, key_id))}
         extra = [column for n, column in enumerate(self._table.columns) if n in holders and column not in self.columns]
-        return self._table._replace(columns=(*self.columns, *extra))
+        schema = self._table._replace(columns=(*self.columns, *extra))
+        if obstacle := schema.obstacle:
+            message = f"The change feed cannot carry this table's rows, since {obstacle}. Choose others with --columns."
+            raise EqdvError(Code.UNSUPPORTED, message)
+        return schema
 
     def events(self, rows: pa.RecordBatch, change_types: NDArray[np.int8], commit: FeedCommit) -> pa.RecordBatch:
         """Adds the metadata columns to rows that were read with the schema from `to_read`."""
@@ -57,6 +60,16 @@ def key_paths(schema: RowSchema, key_ids: Iterable[int]) -> list[ColumnPath]:
     """Where the key's fields are in a row. There is no key if the table has dropped one of them."""
     paths = [_path_to(schema.columns, key_id) for key_id in key_ids]
     return paths if all(paths) else []
+
+
+def _as_optional(field: Field) -> Field:
+    """A field that is required today may be null in a row that was deleted before it became required."""
+    children = tuple(map(_as_optional, field.children))
+    if field.type != "struct":  # The element of a list, and the key and value of a map, cannot become required.
+        children = tuple(
+            new._replace(is_required=old.is_required) for old, new in zip(field.children, children, strict=True)
+        )
+    return field._replace(is_required=False, children=children)
 
 
 def _path_to(fields: Sequence[Field], field_id: int) -> ColumnPath:

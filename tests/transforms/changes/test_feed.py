@@ -2,6 +2,7 @@
 
 import datetime as dt
 import random
+import tempfile
 from collections import Counter
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from eqdv.tables.table import TableRef
 from eqdv.transforms.changes.commits import commit_range
 from eqdv.transforms.changes.feed import ChangeFeed, FeedSettings
 from support.changes import ADDS, METADATA_COLUMNS, brief, check_replay, open_feed, read_events
+from support.foreign import add_file, edit_metadata, field, parquet_bytes
 from support.jvm import iceberg
 from support.oracle import local_path
 from support.product import convert
@@ -132,6 +134,82 @@ def test_rows_come_back_when_a_commit_drops_their_deletes(table):
     assert [kind for kind, *_ in check_replay(table, start)] == ["DELETE"] * 3 + ["INSERT"] * 2
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_converted_delete_that_is_dropped_brings_its_row_back(warehouse, version):
+    table = warehouse.create("db.t", SCHEMA, version=version)
+    start = table.append([(1, "a"), (2, "a")]).id
+    table.delete(["id"], [1])
+    convert(warehouse, table)
+    table.java.newRowDelta().removeDeletes(table.position_deletes()[0].java).commit()
+    table.delete(["id"], [1])
+    assert [kind for kind, *_ in check_replay(table, start)] == ["DELETE", "INSERT", "DELETE"]
+
+
+def test_a_null_that_was_deleted_before_its_column_became_required(warehouse):
+    table = warehouse.create("db.t", {"id": "long", "s": {"a": "int"}}, version=3)
+    start = table.append([(None, (1,)), (1, (None,)), (2, (2,))]).id
+    table.delete_positions({table.data_files()[0]: [0, 1]})
+    table.java.updateSchema().allowIncompatibleChanges().requireColumn("id").requireColumn("s.a").commit()
+    assert brief(table, from_=start) == [("DELETE", None, {"a": 1}), ("DELETE", 1, {"a": None})]
+    assert brief(table) == [("INSERT", 2, {"a": 2})]
+
+
+def test_a_map_that_is_copied_in_another_order_is_unchanged(warehouse):
+    types = iceberg("types.Types")
+    counts = types.MapType.ofOptional(100, 101, types.StringType.get(), types.IntegerType.get())
+    table = warehouse.create("db.t", {"id": "long", "m": counts})
+    entries = pa.map_(field("key", pa.string(), 3, nullable=False), field("value", pa.int32(), 4))
+    schema = pa.schema([field("id", pa.int64(), 1), field("m", entries, 2)])
+    for maps in ([[("a", 1), ("b", 2)], [("a", 1), ("b", 2)]], [[("b", 2), ("a", 1)], [("a", 2), ("b", 1)]]):
+        add_file(table, parquet_bytes(pa.table([[1, 2], maps], schema=schema)), "parquet", 2)
+    table.drop_data_file(table.data_files()[0])
+    events = brief(table, from_=table.snapshots()[0].id, net=True)
+    assert [event[:2] for event in events] == [("DELETE", 2), ("INSERT", 2)]
+
+
+def test_deletes_that_list_the_key_in_another_order_still_pair(warehouse):
+    table = warehouse.create("db.t", {"a": "long", "b": "long", "v": "string"})
+    start, change = table.append([(1, 1, "old"), (2, 2, "old")]).id, table.change()
+    change.upsert(["a", "b"], [(1, 1, "new")])
+    change.upsert(["b", "a"], [(2, 2, "new")])
+    change.commit()
+    assert [kind for kind, *_ in brief(table, from_=start)] == ["UPDATE_BEFORE", "UPDATE_AFTER"] * 2
+
+
+def test_a_column_without_values_does_not_stand_for_all_columns(warehouse):
+    table = warehouse.create("db.t", {"id": "long", "u": "unknown"}, version=3)
+    with pytest.raises(EqdvError, match="Choose others with --columns"):
+        open_feed(table, columns="u")
+
+
+def test_a_time_means_the_head_of_that_time_despite_fast_forwards_and_rollbacks(warehouse):
+    table = warehouse.create("db.t", SCHEMA)
+    first = table.append([(1, "first")]).id
+    table.create_branch("audit")
+    table.append([(2, "audited")], branch="audit")
+    table.java.manageSnapshots().fastForwardBranch("main", "audit").commit()
+    table.append([(3, "undone")])
+    table.rollback("audit")
+    start_ms = table.metadata()["last-updated-ms"] - 100_000
+
+    def space_out(metadata):
+        """The commits are made at 0, 1 and 3 seconds. Main is moved at 0, 2, 3 and 4."""
+        for records, seconds in ((metadata["snapshots"], (0, 1, 3)), (metadata["snapshot-log"], (0, 2, 3, 4))):
+            for record, second in zip(records, seconds, strict=True):
+                record["timestamp-ms"] = start_ms + 1000 * second
+
+    def at(milliseconds):
+        return dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(milliseconds=start_ms + milliseconds)
+
+    edit_metadata(table, space_out)
+    assert open_feed(table, to=at(1999)).snapshot_id == first
+    assert brief(table, from_=at(1999)) == [("INSERT", 2, "audited")]
+    assert brief(table, from_=at(2000)) == brief(table, from_=at(4000)) == []
+    assert len(brief(table, from_=at(-1))) == 2
+    with pytest.raises(EqdvError, match=r"the head at .* was rolled back"):
+        open_feed(table, from_=at(3500))
+
+
 def test_lost_history_fails_and_says_how_to_start_again(warehouse):
     table = warehouse.create("db.t", SCHEMA, version=2)
     first, second = table.append([(1, "a")]).id, table.append([(2, "a")]).id
@@ -183,17 +261,57 @@ def test_with_an_index_only_the_files_that_are_hit_are_opened(warehouse, tmp_pat
     assert len(check_replay(table, start, index_location=tmp_path / "index")) == 4
 
 
-def test_a_commit_that_outgrows_memory_is_compared_in_parts(warehouse):
+def batches_within(memory_limit, table, start, **settings):
+    """The public limit is too large for a quick test."""
+    opened = TableRef(table.name, table.warehouse.name, table.warehouse.properties).open()
+    metadata = opened.load()
+    commits, _ = commit_range(opened.history(metadata), "main", start, None)
+    return list(ChangeFeed(opened, metadata, FeedSettings(memory_limit=memory_limit, **settings)).batches(commits))
+
+
+def test_a_commit_that_outgrows_memory_is_compared_in_parts(warehouse, monkeypatch, tmp_path):
     table = warehouse.create("db.t", SCHEMA, version=3)
     start = table.append([(key, "old") for key in range(3000)]).id
     table.upsert(["id"], [(key, "new" if key % 2 else "old") for key in range(1000, 4000)])
-    opened = TableRef(table.name, warehouse.name, warehouse.properties).open()
-    metadata = opened.load()
-    commits, _ = commit_range(opened.history(metadata), "main", start, None)
-    batches = list(ChangeFeed(opened, metadata, FeedSettings(memory_limit=200_000)).batches(commits))
+    batches = batches_within(200_000, table, start)
     events = pa.Table.from_batches(batches)
     assert len(batches) > 4
     assert Counter(events["_change_type"].to_pylist()) == {"UPDATE_BEFORE": 1000, "UPDATE_AFTER": 1000, "INSERT": 1000}
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(EqdvError, match="Set TMPDIR"):
+        batches_within(200_000, table, start)
+
+
+def test_rows_with_one_key_or_with_none_are_compared_in_parts_too(warehouse):
+    table = warehouse.create("db.t", {"kind": "string", "numbers": ["long"]}, version=3)
+    equal = ("same", (7, None))
+    old = [*(("same", (n, 0)) for n in range(4000)), *[equal] * 3000]
+    new = [*(("same", (n, 0)) for n in range(2000, 5000)), *[equal] * 2500]
+    start = table.append(old).id
+    overwrite(table, new[::-1])
+    with_key = ["DELETE"] * 1500 + ["UPDATE_BEFORE", "UPDATE_AFTER"] * 1000
+    for key_ids, kinds in (((), ["DELETE"] * 2500 + ["INSERT"] * 1000), ((1,), with_key)):
+        batches = batches_within(400_000, table, start, key_ids=key_ids)
+        events = [(e["_change_type"], ("same", tuple(e["numbers"]))) for batch in batches for e in batch.to_pylist()]
+        assert [kind for kind, _ in events] == kinds
+        assert Counter(row for kind, row in events if kind in ADDS) == Counter(new) - Counter(old)
+        assert Counter(row for kind, row in events if kind not in ADDS) == Counter(old) - Counter(new)
+        assert max(map(len, batches)) < 1000
+
+
+@pytest.mark.slow
+def test_changed_rows_are_found_all_through_a_long_file(warehouse):
+    table, rows = warehouse.create("db.t", {"id": "long"}, version=3), 2_500_000
+    add_file(
+        table, parquet_bytes(pa.table([pa.arange(0, rows)], pa.schema([field("id", pa.int64(), 1)]))), "parquet", rows
+    )
+    start, keys = table.snapshot().id, [0, *range((1 << 20) - 2, (1 << 20) + 2), 1 << 21, rows - 1]
+    table.delete(["id"], keys[::2])
+    table.delete(["id"], keys[1::2])
+    assert brief(table, from_=start) == [("DELETE", key) for key in keys[::2] + keys[1::2]]
+    ids = open_feed(table).reader.read_all()["id"].to_numpy()
+    assert (len(ids), ids.sum()) == (rows - len(keys), rows * (rows - 1) // 2 - sum(keys))
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 14))])
@@ -234,3 +352,53 @@ def test_a_random_history_replays_exactly(warehouse, tmp_path, seed):
     net, before, after = read_events(table, from_=start, net=True), Counter(table.rows(start)), Counter(table.rows())
     assert Counter(row for kind, _, row in net if kind in ADDS) == after - before
     assert Counter(row for kind, _, row in net if kind not in ADDS) == before - after
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_a_history_of_odd_keys_evolution_and_other_tools_replays_exactly(warehouse, tmp_path, seed):
+    draw = random.Random(seed)
+    table = warehouse.create("db.t", {"id": "int", "x": "double", "v": "string"}, version=2 + seed % 2)
+    index = {"index_location": tmp_path / "index"} if seed % 4 > 1 else {}
+    domains = [[None, 1, 2, 3], [None, float("nan"), 0.0, -0.0], [None, "", "a"]]
+
+    def rows():
+        return [tuple(map(draw.choice, domains)) for _ in range(draw.randint(2, 8))]
+
+    def delete_everywhere():
+        column = draw.randrange(3)
+        key = draw.choice(domains[column])
+        table.delete([table.columns[column]], [key], spec_id=table.unpartitioned_spec_id())
+
+    def add_a_column():
+        table.add_column(f"c{len(domains)}", "long")
+        domains.append([None, 1])
+
+    def cherry_pick():
+        table.create_branch(branch := f"b{draw.getrandbits(32)}")
+        picked = table.append(rows(), branch=branch)
+        table.upsert(["id"], rows())
+        table.java.manageSnapshots().cherrypick(picked.id).commit()
+
+    def compact_as_an_overwrite():
+        """Some tools call their maintenance an overwrite."""
+        if compaction := table.compact(files=table.data_files()[:2]):
+            edit_metadata(table, lambda metadata: metadata["snapshots"][-1]["summary"].update(operation="overwrite"))
+            assert brief(table, from_=compaction.parent) == []
+
+    def drop_a_delete():
+        for entry in draw.sample(table.delete_files(), min(1, len(table.delete_files()))):
+            table.java.newRowDelta().removeDeletes(entry.java).commit()
+
+    steps = [
+        *[lambda: table.upsert(draw.choice([["id"], ["x"], ["id", "x"]]), rows())] * 3,
+        lambda: table.partition_by(draw.choice([[], ["v"], ["bucket[2](id)"]])),
+        lambda: table.promote_column("id", "long"),
+        lambda: convert(warehouse, table, late=None, **index),
+        lambda: table.rollback(table.snapshot().parent or table.snapshot().id),
+        *[delete_everywhere, add_a_column, cherry_pick, compact_as_an_overwrite, drop_a_delete],
+    ]
+    table.append(rows())
+    for step in draw.sample(steps, len(steps)) + draw.choices(steps, k=6):
+        step()
+    check_replay(table, BEGINNING, **index)
