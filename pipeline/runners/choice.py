@@ -136,7 +136,7 @@ def _require_streaming_options(pipeline: beam.Pipeline) -> None:
         raise EqdvError(Code.USAGE, "A stream on Dataflow needs the pipeline option --streaming.")
     has_checkpoints = may_be_flink(pipeline.runner) and str(given.get("checkpointing_interval", -1)) != "-1"
     if has_checkpoints and not given.get("finish_bundle_before_checkpointing"):
-        reason = "Flink would hold a cycle's messages back at a checkpoint, and the cycle would never end."
+        reason = "At a checkpoint, Flink would hold a stage's output back until its next input, which may never come."
         raise EqdvError(Code.USAGE, f"{reason} Add the pipeline option --finish_bundle_before_checkpointing.")
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from support.engines.beam_runners import Prism, prism
 from support.engines.beam_spark import beam_spark
+from support.engines.feed import FeedReader, expected_events
 from support.engines.network import private_network
 from support.engines.streams import Stream, Writer, convert_on
 
@@ -93,6 +94,35 @@ def test_a_users_stream_on_prism_converts_for_each_window_with_one_index(on_pris
         job = Stream(launcher, writer, upserts=50)
         assert [job.cycle()["data_files_read"] for _ in range(2)] == [9, 1]
     writer.check_rows()
+
+
+def test_a_batch_of_changes_on_beams_default_runner(on_prism, writer, tmp_path):
+    start = writer.table.snapshot().id
+    writer.upsert(50)
+    writer.upsert(50)
+    reader = FeedReader(tmp_path / "events", from_=start)
+    with on_prism.start(sys.executable, "-c", reader.program, f"--prism_location={prism()}") as launcher:
+        assert launcher.exit_status(120) == 0, launcher.log.read_text()
+    assert reader.events() == expected_events(writer.table, from_=start)
+    assert reader.events().total() == 200
+    assert "Running pipeline with PrismRunner" in launcher.log.read_text()
+    assert "alling back" not in launcher.log.read_text()
+
+
+def test_a_stream_of_changes_on_beams_default_runner(on_prism, writer, tmp_path):
+    table, reader = writer.table, FeedReader(tmp_path / "events", streaming=True, poll_interval=0.05)
+    start, first_rows = table.snapshot().id, expected_events(table)
+    with on_prism.start(sys.executable, "-c", reader.program, f"--prism_location={prism()}") as launcher:
+        for upserts in range(4):
+            launcher.wait_until(lambda count=8000 + 100 * upserts: reader.events().total() >= count)
+            writer.upsert(50)
+        launcher.wait_until(lambda: reader.events().total() >= 8400)
+        assert reader.events() == first_rows + expected_events(table, from_=start)
+        table.rollback(start)
+        assert launcher.exit_status(120) == 1
+    assert "was rolled back" in launcher.log.read_text()
+    assert "Running pipeline with PrismRunner" in launcher.log.read_text()
+    assert "alling back" not in launcher.log.read_text()
 
 
 def test_spark_runs_a_batch_and_refuses_a_stream(tmp_path, warehouse, writer):
