@@ -63,7 +63,7 @@ def unlogged_commits(changelog: Changelog, state: LogState) -> tuple[list[FeedCo
                 *(commit._replace(ordinal=commit.ordinal + 1) for commit in later),
             ], head
     try:
-        return commit_range(history, branch, logged, None)
+        return commit_range(history, branch, state.record.resume_id(state.source) or logged, None)
     except EqdvError as error:
         if error.code != Code.SNAPSHOT_NOT_FOUND:
             raise

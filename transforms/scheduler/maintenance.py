@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from eqdv.tables import properties
 from eqdv.tables.actions.changelog.log import Changelog, LogState, changelog_of
+from eqdv.tables.actions.changelog.retention import advance_readers, drop_old_rows
 from eqdv.tables.actions.commit_budget import COMPACTIONS
 from eqdv.tables.actions.compact.report import Compacted
 from eqdv.tables.actions.compact.run import compact_table, run_step
@@ -158,7 +160,7 @@ class LogChanges(MaintenanceTask):
             report = replace(report, actions=(self.action,), outcome=Outcome.PAUSED, warnings=(reason,))
         else:
             # Old rows must go even from a log that cannot go on, so a failure of the first step stops no other.
-            for step in (self._append(context, changelog, state), self._maintain_log(context, changelog)):
+            for step in (self._append(context, changelog, state), self._maintain_log(context, changelog, state)):
                 report = report.then(step)
         lag = changelog.status(changelog.load(), table.clock.time()).lag_seconds
         return replace(report, changelog_lag_seconds=lag)
@@ -173,14 +175,16 @@ class LogChanges(MaintenanceTask):
             return report.then(self.failure(error))
         return report
 
-    def _maintain_log(self, context: TaskContext, changelog: Changelog) -> Report:
+    def _maintain_log(self, context: TaskContext, changelog: Changelog, state: LogState) -> Report:
         log, warnings = changelog.table, list[str]()
         context.turn_to(log)
         log.pacer.stop = context.stop
         try:
-            changelog.drop_old_rows(log.load())
-            metadata = log.load()
-            wanted = Maintenance.of(Settings(memory_limit=self.subject.settings.memory_limit), metadata)
+            advance_readers(log, drop_old_rows(log, state.source))
+            metadata, job = log.load(), self.subject.settings.for_table(state.source)
+            # A catalog that limits the size of the source's metadata file limits the log's too.
+            size = properties.read(metadata, "max_metadata_size", job.max_metadata_size)
+            wanted = Maintenance.of(Settings(memory_limit=job.memory_limit, max_metadata_size=size), metadata)
             if COMPACTIONS.commits_to_wait_for(log.pacer.history(metadata), log.clock.time()):
                 wanted = wanted._replace(compaction=None)
             compaction, expiry = wanted.due(log, metadata)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from eqdv.tables.actions.changelog.log import DAY_SECONDS
+from eqdv.tables.actions.changelog.retention import DAY_SECONDS
 from eqdv.tables.actions.changelog.shape import DAY_FIELD
 from eqdv.tables.common.text import parse_size
 from eqdv.tables.files.deletion import discard

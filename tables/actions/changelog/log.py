@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from eqdv.tables import properties
 from eqdv.tables.actions.changelog import shape
-from eqdv.tables.actions.changelog.record import ChangelogRecord, announce_log
+from eqdv.tables.actions.changelog.record import AnnouncedLog, ChangelogRecord
 from eqdv.tables.actions.publish import ownership, placement
 from eqdv.tables.actions.publish.lag import Published
 from eqdv.tables.actions.publish.record import refusal, template_hint
@@ -29,7 +29,6 @@ from eqdv.tables.spec.metadata import MAIN, Json, Metadata, Snapshot
 from eqdv.tables.staging.progress import may_change_rows
 from eqdv.tables.table import Table
 
-DAY_SECONDS = 86_400
 START_AGAIN = (
     "To start again, drop the changelog and delete its folder, or give it a new name. "
     "Its readers must then start again from the new log's first snapshot of the source"
@@ -48,13 +47,28 @@ class LogState(NamedTuple):
     source: Metadata
 
 
+class _LogTable(Table):
+    """A table that loads only while it is the one that was found to be the log.
+
+    A turn may take minutes, and must not commit to another table that has taken the log's name meanwhile.
+    """
+
+    checked_uuid: str | None = None
+
+    def load(self) -> Metadata:
+        if (metadata := super().load()).uuid != self.checked_uuid:
+            raise EqdvError(Code.CONFLICT, f"Another table has taken the name of the changelog {self.name} meanwhile.")
+        return metadata
+
+
 class Changelog:
     """The changelog of one branch of a table. It need not exist yet."""
 
     def __init__(self, source: Table, name: str, branch: str) -> None:
         self._entry, is_elsewhere = connect.entry_beside(source.catalog_table, name)
         self.name = format_name([self._entry.catalog.name] * is_elsewhere + list(self._entry.identifier))
-        self.table = Table(self._entry, source.clock, companions=source.companions)
+        self._note = AnnouncedLog(self.name, is_elsewhere)
+        self.table = _LogTable(self._entry, source.clock, companions=source.companions)
         self._source = weakref.ref(source)  # A strong reference would keep the source in `_changelogs` for ever.
         self.branch = branch
         self._given_name = name
@@ -76,7 +90,7 @@ class Changelog:
     def open(self, allowed_namespaces: str | None) -> LogState:
         """Loads the log, or creates it at the source's head. From then on, expiry keeps what is not logged."""
         state = self.load() or self._create(allowed_namespaces)
-        if announce_log(state.source, self.name):
+        if self._note.announce(state.source):
             self._announce()
         return state
 
@@ -103,7 +117,7 @@ class Changelog:
         moved = state.record._replace(logged_snapshot_id=through.id, logged_sequence_number=through.sequence_number)
 
         def prepare(log: Metadata) -> Commit | None:
-            if log.uuid != state.log.uuid or ChangelogRecord.of(log) != base:
+            if ChangelogRecord.of(log) != base:
                 return None
             self._require_intact(log, state.record)
             record, snapshots = moved, []
@@ -121,30 +135,14 @@ class Changelog:
         transaction.drafts.adopt(entry.file.path for entry in files)
         return transaction.run(prepare).is_committed
 
-    def drop_old_rows(self, seen: Metadata) -> bool:
-        """Removes the days that lie wholly before the log's retention. Returns whether it has committed."""
-        snapshot_id = new_snapshot_id()
-
-        def prepare(log: Metadata, now_ms: int) -> Commit | None:
-            retention = properties.read(log, "changelog_retention", shape.DEFAULT_RETENTION_DAYS * DAY_SECONDS)
-            first_day, head = (now_ms / 1000 - retention) // DAY_SECONDS, log.head(MAIN)
-            files = (entry.file for entry in self.table.live(log, head).data.values())
-            old = [file for file in files if file.scope[0] == 0 and file.scope[1][0] < first_day]
-            summary = {properties.ACTION: "retention"}
-            return Commit([NewSnapshot(snapshot_id, MAIN, head, Operation.DELETE, summary, (), old)]) if old else None
-
-        if prepare(seen, self.table.clock.now_ms()) is None:
-            return False
-        transaction = Transaction(self.table, snapshot_id)
-        return transaction.run(lambda log: prepare(log, self.table.checked_now_ms(log))).is_committed
-
     def status(self, state: LogState | None, now: float) -> Published:
         """The log's position, and the age of the oldest change that it lacks."""
         if state is None:
             return Published(self.name, None, None, 0.0)
         since, logged = now, state.record.logged_snapshot_id
+        resume_id = state.record.resume_id(state.source)
         for snapshot in ancestors(state.source, state.source.head(self.branch)):
-            if snapshot.id == logged:
+            if snapshot.id == resume_id:
                 break
             if snapshot.sequence_number < state.record.logged_sequence_number:
                 # The branch was rolled back at some time after the log's last commit.
@@ -159,6 +157,9 @@ class Changelog:
         if (record := ChangelogRecord.of(log)) is None:
             raise refusal(f"The table {self.name} exists, and eqdv did not create it as a changelog", other_name)
         logs = f"The table {self.name} logs the branch {record.branch} of {record.table}"
+        if record.table_uuid != source.uuid and record.table == self.source.name:
+            problem = f"The changelog {self.name} belongs to an earlier table named {record.table}, with another UUID"
+            raise refusal(problem, START_AGAIN)
         if (record.table_uuid, record.branch) != (source.uuid, self.branch):
             other_uuid = "" if record.table_uuid == source.uuid else ", which has another UUID"
             raise refusal(logs + other_uuid, other_name + template_hint(record.table, source))
@@ -167,12 +168,16 @@ class Changelog:
         if not ownership.is_sole_heir(entry, source, parse_name(record.table)):
             raise refusal(f"{logs}, and {self.source.name} may be a second registration of that table", other_name)
         self._require_intact(log, record)
+        self.table.checked_uuid = log.uuid
         return LogState(log, record._replace(table=self.source.name), source)
 
     def _require_intact(self, log: Metadata, record: ChangelogRecord) -> None:
-        """A rollback of the log leaves its record, so going on would skip the events that were discarded."""
-        if log.specs.get(0) != [shape.DAY_FIELD]:
-            raise refusal(f"Someone else has changed the partitioning of the changelog {self.name}", START_AGAIN)
+        """Raises if someone else has changed the log, so that going on would lose events or keep them for ever."""
+        # Without the day, another tool's compaction would mix the days, and their rows could never be removed.
+        if log.specs.get(0) != [shape.DAY_FIELD] or shape.DAY_FIELD not in log.specs[log.json["default-spec-id"]]:
+            problem = f"Someone else has changed the partitioning of the changelog {self.name}"
+            raise refusal(problem, f"Partition it by day(_logged_at) again. {START_AGAIN}")
+        # A rollback of the log leaves its record as it was.
         lineage = self.table.history(log).short_lineage(log.head(MAIN))
         last = record.append_snapshot_id
         if last and lineage.holds(last, record.append_sequence_number) is Answer.NO:
@@ -180,7 +185,7 @@ class Changelog:
             raise refusal(problem, f"Set it back to its snapshot {last}. {START_AGAIN}")
 
     def _announce(self) -> None:
-        update_metadata(self.source, lambda source: announce_log(source, self.name))
+        update_metadata(self.source, self._note.announce)
 
     def _create(self, allowed_namespaces: str | None) -> LogState:
         source, entry = self.source.load(), self.source.catalog_table
@@ -200,7 +205,9 @@ class Changelog:
             if state := self.load():  # Another job was faster, or only the reply was lost.
                 return state
             raise
-        return self._checked(self.table.load())
+        if (state := self.load()) is None:
+            raise EqdvError(Code.CONFLICT, f"The changelog {self.name} was dropped as it was created. Run again.")
+        return state
 
     def _register(self, location: str, source: Metadata) -> None:
         """After a failure the metadata file stays, since no reply proves that the catalog has not taken it."""

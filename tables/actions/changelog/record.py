@@ -8,9 +8,15 @@ logging costs it no further commit, and every expiry finds them.
 import json
 from typing import NamedTuple, get_type_hints
 
+from eqdv.tables.catalogs import connect
+from eqdv.tables.catalogs.base import CatalogTable
+from eqdv.tables.catalogs.names import format_name, parse_name
+from eqdv.tables.common.errors import Code, EqdvError
+from eqdv.tables.history import BEGINNING, ancestor_headers, ancestors, listed_path
 from eqdv.tables.properties import CHANGELOG_OF, LOGGED_TO
 from eqdv.tables.spec.metadata import Json, Metadata
 from eqdv.tables.spec.updates import set_properties
+from eqdv.tables.staging.progress import may_change_rows
 
 _VERSION = 1
 
@@ -38,27 +44,73 @@ class ChangelogRecord(NamedTuple):
     def text(self) -> str:
         return _format(self._asdict())
 
+    def resume_id(self, source: Metadata) -> int | None:
+        """The snapshot after which the log goes on, or None if the branch's history no longer has one.
+
+        That is the last logged snapshot, unless a rollback has discarded it and only commits that changed no row.
+        """
+        if self.logged_snapshot_id == BEGINNING:
+            _, has_expired = listed_path(source, self.branch) if self.branch in source.refs else ([], False)
+            return None if has_expired else BEGINNING
+        on_branch = {header.id for header in ancestor_headers(source, source.ref_id(self.branch))}
+        for snapshot in ancestors(source, source.snapshot(self.logged_snapshot_id)):
+            if snapshot.id in on_branch:
+                return snapshot.id
+            if may_change_rows(snapshot):
+                break
+        return None
+
+
+class AnnouncedLog(NamedTuple):
+    """A source's note of one of its changelogs."""
+
+    # The name starts with a catalog only if the log is in another than its source.
+    name: str
+    is_in_other_catalog: bool
+
+    @property
+    def key(self) -> str:
+        return f"{LOGGED_TO}.{self.name}"
+
+    def announce(self, source: Metadata) -> list[Json]:
+        """The updates that add this note to a source, if it is not there yet."""
+        text = _format(self._asdict())
+        return [] if source.properties.get(self.key) == text else [set_properties({self.key: text})]
+
+    def entry(self, source: CatalogTable) -> CatalogTable:
+        """The log's catalog entry, which need not exist. Raises if this process does not know that catalog."""
+        parts = parse_name(self.name)
+        full_name = parts if self.is_in_other_catalog else (source.catalog.name, *parts)
+        entry, _ = connect.entry_beside(source, format_name(full_name))
+        if entry.identifier != full_name[1:]:
+            raise EqdvError(Code.CONFIGURATION, f"No catalog named {full_name[0]} is configured here.")
+        return entry
+
+
+def announced_logs(source: Metadata) -> list[AnnouncedLog]:
+    """The changelogs that have been started for a table. Some may have been dropped since."""
+
+    def parse(text: str) -> AnnouncedLog:
+        return AnnouncedLog(**_parse(text, get_type_hints(AnnouncedLog), {"is-in-other-catalog": False}))
+
+    keys = sorted(key for key in source.properties if key.startswith(f"{LOGGED_TO}."))
+    return [log for key in keys if (log := source.setting(key, parse, None))]
+
 
 def logs_of(source: Metadata) -> list[str]:
-    """The names of the changelogs that have been started for a table. Some may have been dropped since."""
-    keys = sorted(key for key in source.properties if key.startswith(f"{LOGGED_TO}."))
-    return [source.setting(key, lambda text: _parse(text, {"name": str})["name"], "") for key in keys]
-
-
-def announce_log(source: Metadata, name: str) -> list[Json]:
-    """The updates that add a changelog to `logs_of`, if it is not there yet."""
-    return [] if name in logs_of(source) else [set_properties({f"{LOGGED_TO}.{name}": _format({"name": name})})]
+    return [log.name for log in announced_logs(source)]
 
 
 def _format(fields: Json) -> str:
     return json.dumps({"version": _VERSION, **{name.replace("_", "-"): value for name, value in fields.items()}})
 
 
-def _parse(text: str, types: dict[str, type]) -> Json:
+def _parse(text: str, types: dict[str, type], defaults: Json | None = None) -> Json:
     stored = json.loads(text)
     if isinstance(stored, dict) and stored.get("version", _VERSION) != _VERSION:
         raise ValueError("a newer release of eqdv wrote it")
-    fields = {name: stored.get(name.replace("_", "-")) if isinstance(stored, dict) else None for name in types}
+    values = (defaults or {}) | (stored if isinstance(stored, dict) else {})
+    fields = {name: values.get(name.replace("_", "-")) for name in types}
     if not all(isinstance(fields[name], expected) for name, expected in types.items()):
         raise ValueError("it is not the record of a changelog")
     return fields

@@ -12,6 +12,7 @@ from typing import Any
 from eqdv.tables.actions.changelog.record import ChangelogRecord
 from eqdv.tables.actions.publish.following import find_schema_id
 from eqdv.tables.common.errors import Code, EqdvError
+from eqdv.tables.files.rewrite.schema import RowSchema
 from eqdv.tables.properties import CHANGELOG_OF, key_of
 from eqdv.tables.spec import updates, values
 from eqdv.tables.spec.metadata import Json, Metadata
@@ -27,13 +28,11 @@ _METADATA_FIELDS = [
     {"id": 5, "name": "_logged_at", "required": True, "type": "timestamptz"},
 ]
 DAY_FIELD: Json = {"source-id": 5, "field-id": 1000, "name": "_logged_at_day", "transform": "day"}
-DEFAULT_RETENTION_DAYS = 7
 _PROPERTIES = {
-    # The source's job maintains the log, so patterns leave it out.
+    # The source's job maintains the log. This property keeps the patterns of an earlier release from taking it too.
     key_of("enabled"): "false",
     key_of("compact"): "true",
     key_of("expire"): "true",
-    key_of("changelog_retention"): f"{DEFAULT_RETENTION_DAYS}d",
     "write.metadata.delete-after-commit.enabled": "true",
     "commit.retry.total-timeout-ms": "60000",
 }
@@ -46,6 +45,9 @@ def log_schema(source: Metadata) -> Json:
         if field["name"].lower() in reserved:
             message = f"The table has a column {field['name']}, which a changelog needs for itself. Rename the column."
             raise EqdvError(Code.UNSUPPORTED, message)
+    if obstacle := RowSchema.of(source)._replace(has_lineage=False).obstacle:
+        message = f"A changelog cannot hold this table's rows, since {obstacle}. Use `eqdv changes --columns` instead."
+        raise EqdvError(Code.UNSUPPORTED, message)
     return {"type": "struct", "fields": [*_renumbered(source.schema["fields"]), *_METADATA_FIELDS]}
 
 

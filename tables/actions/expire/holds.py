@@ -7,17 +7,17 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from eqdv.tables import properties
-from eqdv.tables.actions.changelog.record import ChangelogRecord, logs_of
+from eqdv.tables.actions.changelog.record import ChangelogRecord, announced_logs
+from eqdv.tables.actions.changelog.retention import reader_positions
 from eqdv.tables.actions.expire.flink import job_that_may_write_vectors
 from eqdv.tables.actions.expire.policy import ExpirySettings, Policy
 from eqdv.tables.actions.expire.retention import aged_refs
 from eqdv.tables.actions.publish.hold import PREFIX
-from eqdv.tables.catalogs import connect
 from eqdv.tables.catalogs.base import NoSuchTable
 from eqdv.tables.catalogs.metastore import MetastoreTable
-from eqdv.tables.commands import command
+from eqdv.tables.commands import command, flag
 from eqdv.tables.common.errors import EqdvError
-from eqdv.tables.history import BEGINNING, ancestor_headers, listed_path
+from eqdv.tables.history import ancestor_headers, listed_path
 from eqdv.tables.settings import Settings
 from eqdv.tables.sinks import marks_in
 from eqdv.tables.spec.metadata import MAIN, Json, Metadata, Snapshot
@@ -50,28 +50,35 @@ def all_holds(table: Table, metadata: Metadata, settings: ExpirySettings, now_ms
     holds += writer_holds(metadata, living, policy, now_ms)
     holds += _vector_writer_holds(table, metadata, living, policy, now_ms)
     holds += _changelog_holds(table, metadata)
+    if properties.CHANGELOG_OF in metadata.properties:
+        positions = reader_positions(metadata, now_ms - policy.max_snapshot_age_ms)
+        holds.append(RetentionHold("the changelog's streaming readers, which wait at its last append", positions))
     return holds
 
 
 def _changelog_holds(table: Table, metadata: Metadata) -> Iterator[RetentionHold]:
     """The last snapshot that each changelog has logged, and the branch's later ones. This loads each log."""
-    for name in logs_of(metadata):
-        reason = f"the changelog {name}, until it has logged them or is dropped"
+    for log in announced_logs(metadata):
+        reason = f"the changelog {log.name}, until it has logged them or is dropped"
         try:
-            record = ChangelogRecord.of(connect.entry_beside(table.catalog_table, name)[0].load())
+            record = ChangelogRecord.of(log.entry(table.catalog_table).load())
         except NoSuchTable:
             continue
         except EqdvError as error:
-            alert = f"No snapshot can expire while the changelog {name} cannot be loaded. {error}"
+            unset = command(metadata, "config", *flag("--unset", log.key), "--force")
+            alert = (
+                f"No snapshot can expire while the changelog {log.name} cannot be loaded. {error} "
+                f"If it is no longer wanted, run `{unset}`."
+            )
             yield RetentionHold(reason, _since(metadata, 0), alert=alert)
             continue
-        if record is None or record.table_uuid != metadata.uuid:
-            continue
-        # A log whose last snapshot has expired can never go on. One that was rolled back can, if that is undone.
-        if record.logged_snapshot_id == BEGINNING or record.logged_snapshot_id in metadata.snapshots:
-            path = {header.id for header in ancestor_headers(metadata, metadata.ref_id(record.branch))}
-            unlogged = path & _since(metadata, record.logged_sequence_number)
-            yield RetentionHold(reason, unlogged | {record.logged_snapshot_id} - {BEGINNING})
+        # A log that has lost its place gains nothing from a hold, which would then never end.
+        if record and record.table_uuid == metadata.uuid and (resume_id := record.resume_id(metadata)) is not None:
+            since = _since(metadata, metadata.snapshots.header(resume_id).sequence_number if resume_id else 0)
+            # After a rollback, the logged snapshot's ancestors show where the log goes on.
+            heads = metadata.ref_id(record.branch), record.logged_snapshot_id
+            paths = {header.id for head in heads for header in ancestor_headers(metadata, head)}
+            yield RetentionHold(reason, paths & since)
 
 
 def _branches(metadata: Metadata, refs: Collection[str]) -> list[str]:

@@ -1,55 +1,26 @@
 """The changelog table: replaying what Java reads from it must give the rows that Java reads from its source."""
 
 import datetime as dt
-import json
+import os
 import uuid
-from collections import Counter
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 
 from eqdv.pipeline import EqdvError, expire, status
 from eqdv.pipeline.metrics import PrometheusMetrics
-from eqdv.tables.settings import Settings
-from eqdv.tables.table import TableRef
-from eqdv.transforms.scheduler.maintenance import maintain
-from support.changes import ADDS
+from support.changelog import SCHEMA, check_rebuilds, log_once, operations, record, started
 from support.clocks import days_later
 from support.jvm import iceberg
 from support.killer import killing
+from support.oracle import SqliteWarehouse
 from support.product import convert, eqdv
 from support.races import before_swap
+from support.replies import REPLIES, misreported
 from support.simulation import Simulation
 
-SCHEMA = {"id": "long", "v": "string"}
 slow = pytest.mark.slow
-
-
-def record(log):
-    return json.loads(log.metadata()["properties"]["eqdv.changelog-of"])
-
-
-def log_once(table, name="db.log", clock=None):
-    """Runs only the scheduler's maintenance, and returns the changelog's report."""
-    ref = TableRef(table.name, table.warehouse.name, table.warehouse.properties, **{"clock": clock} if clock else {})
-    report, *_ = maintain(ref, Settings(changelog=name))
-    return report
-
-
-def check_rebuilds(table, first_rows, name="db.log"):
-    log, rows = table.warehouse.load(name), Counter(first_rows)
-    for event in sorted(log.rows(), key=lambda event: (event[-2], event[-5] in ADDS)):
-        rows[event[:-5]] += 1 if event[-5] in ADDS else -1
-        assert rows[event[:-5]] >= 0, event
-    assert +rows == Counter(table.rows())
-    return log
-
-
-def started(warehouse, name="db.t", log="db.log", version=2):
-    table = warehouse.create(name, SCHEMA, version=version)
-    table.append([(1, "a"), (2, "a")])
-    assert log_once(table, log).error is None
-    return table, table.rows()
 
 
 def test_the_log_starts_at_the_head_and_rebuilds_the_source(warehouse, orders):
@@ -242,8 +213,14 @@ def test_the_position_survives_the_logs_compaction_retention_and_expiry(warehous
         assert log_once(table).error is None
     log = check_rebuilds(table, first_rows)
     assert (len(log.data_files()), len(log.rows())) == (1, 10)
+    assert operations(log)[-2:] == ["append", "compact"]
+    last_append = log.snapshot().parent
+    log.set_properties({"eqdv.expire-after-snapshots": 1})
+    # Spark's reader waits at the last append. It gets a newer one, and the whole retention in which to move on.
     assert (log_once(table, clock=days_later(6)).error, len(log.rows())) == (None, 10)
+    assert (log.snapshots()[0].id, operations(log)) == (last_append, ["append", "compact", "append"])
     assert (log_once(table, clock=days_later(9)).error, log.rows()) == (None, [])
+    assert {snapshot.operation for snapshot in log.snapshots()} == {"append", "replace"}
     assert log_once(table, clock=days_later(15)).error is None
     assert not [path for path in warehouse.files() if "/log/data/" in str(path)]
     table.delete(["id"], [2])
@@ -280,3 +257,152 @@ def test_a_stream_goes_on_beside_a_log_that_cannot_and_its_metrics_show_the_lag(
     last_turn = max(elapsed for elapsed, outcome in stream.timeline if outcome == "failed")
     assert float(line.split()[-1]) == pytest.approx(stream.clock.elapsed - last_turn, abs=30)
     assert stream.clock.elapsed - last_turn > 60
+
+
+def drop(warehouse, name):
+    warehouse.java.dropTable(iceberg("catalog.TableIdentifier").parse(name), True)
+
+
+@slow
+@pytest.mark.parametrize(("of_the_log", "rows_left"), [({}, 2), ({"eqdv.changelog-retention": "10d"}, 0)])
+def test_the_retention_is_the_logs_property_or_else_the_sources(warehouse, of_the_log, rows_left):
+    table, _ = started(warehouse)
+    table.set_properties({"eqdv.changelog-retention": "30d"})
+    table.delete(["id"], [1])
+    log_once(table)
+    log = warehouse.load("db.log")
+    log.partition_by(["day(_logged_at)", "bucket[2](id)"])
+    log.append([(9, "x", "INSERT", 0, 0, 0, dt.datetime.now(dt.UTC))])
+    log.set_properties(of_the_log)
+    assert (log_once(table, clock=days_later(20)).error, len(log.rows())) == (None, rows_left)
+
+
+@slow
+def test_a_log_that_is_no_longer_partitioned_by_day_is_refused(warehouse):
+    table, _ = started(warehouse)
+    warehouse.load("db.log").partition_by([])
+    assert "Partition it by day(_logged_at) again" in str(log_once(table).error)
+    warehouse.load("db.log").partition_by(["day(_logged_at)"])
+    assert log_once(table).error is None
+
+
+@slow
+def test_a_table_that_takes_the_logs_name_during_a_turn_is_left_alone(warehouse):
+    table, _ = started(warehouse)
+    table.delete(["id"], [1])
+
+    def take_the_name():
+        warehouse.java.renameTable(*map(iceberg("catalog.TableIdentifier").parse, ("db.log", "db.old")))
+        # Its partition values look like days long past.
+        warehouse.create("db.log", {"n": "int"}, partition_by=["n"]).append([(1,)])
+
+    with before_swap(take_the_name):
+        report = log_once(table)
+    foreign = warehouse.load("db.log")
+    assert (foreign.rows(), len(foreign.snapshots()), report.outcome) == ([(1,)], 1, "failed")
+
+
+@slow
+def test_a_recreated_source_needs_a_new_log(warehouse):
+    table, _ = started(warehouse)
+    table.delete(["id"], [1])
+    log_once(table)
+    drop(warehouse, "db.t")
+    table = warehouse.create("db.t", SCHEMA)
+    assert "belongs to an earlier table named db.t" in str(log_once(table).error)
+    assert len(warehouse.load("db.log").rows()) == 1
+    drop(warehouse, "db.log")
+    assert log_once(table).error is None
+    table.append([(5, "e")])
+    log_once(table)
+    check_rebuilds(table, [])
+
+
+@slow
+def test_a_rollback_of_a_conversion_does_not_stop_the_log(warehouse):
+    table, first_rows = started(warehouse)
+    table.upsert(["id"], [(1, "b")])
+    written = table.snapshot().id
+    convert(warehouse, table, changelog="db.log")
+    assert record(warehouse.load("db.log"))["logged-snapshot-id"] == table.snapshot().id != written
+    table.rollback(written)
+    table.upsert(["id"], [(2, "c")])
+    expire(table.pyiceberg(), older_than=0)
+    assert log_once(table).events_logged == 2
+    check_rebuilds(table, first_rows)
+
+
+@slow
+@pytest.mark.parametrize("loss", ["rollback", "first commit"])
+def test_a_log_that_cannot_go_on_holds_no_snapshot(warehouse, loss):
+    table = warehouse.create("db.t", SCHEMA)
+    log_once(table)
+    for value in "ab":
+        table.append([(1, value)])
+    if loss == "rollback":
+        log_once(table)
+        table.rollback(table.snapshot().parent)
+    else:
+        table.expire()
+    for value in "cd":
+        table.append([(2, value)])
+    assert "To start again" in str(log_once(table).error)
+    expire(table.pyiceberg(), older_than=0)
+    assert len(table.snapshots()) == 1
+
+
+@slow
+def test_an_expiry_that_does_not_know_the_logs_catalog_keeps_everything(warehouse, tmp_path):
+    with SqliteWarehouse(tmp_path / "lake", name="lake") as lake:
+        lake.pyiceberg().create_namespace("db")
+        with mock.patch.dict(os.environ, lake.env):
+            table, _ = started(warehouse, log="lake.db.log")
+        for value in "bc":
+            table.upsert(["id"], [(1, value)])
+        run = eqdv(warehouse, "expire", "db.t", "--older-than", "0s")
+        assert (len(table.snapshots()), "No catalog named lake" in run.stderr) == (3, True), run
+        assert "--unset eqdv.logged-to.lake.db.log --force" in " ".join(run.stderr.split())
+        with mock.patch.dict(os.environ, lake.env):
+            assert log_once(table, "lake.db.log").events_logged == 4
+            assert expire(table.pyiceberg(), older_than=0).snapshots_expired == 2
+
+
+@slow
+def test_the_jobs_limit_on_the_metadata_file_applies_to_the_log(warehouse):
+    table, first_rows = started(warehouse)
+    for n in range(12):
+        table.append([(n + 10, "b")])
+        assert log_once(table, max_metadata_size=12_000).error is None
+    assert len(check_rebuilds(table, first_rows).snapshots()) < 12
+
+
+@slow
+@pytest.mark.parametrize("reply", REPLIES)
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_wrong_reply_to_an_append_loses_and_repeats_nothing(warehouse, reply, lands):
+    table, first_rows = started(warehouse)
+    table.upsert(["id"], [(1, "b")])
+    with misreported(reply, lambda: table.delete(["id"], [2]), lands=lands):
+        log_once(table)
+    assert log_once(table).error is None
+    assert len(check_rebuilds(table, first_rows).rows()) == 3
+
+
+@slow
+@pytest.mark.parametrize("column", ["_change_type", "_Logged_At"])
+def test_the_log_waits_while_a_column_has_the_name_of_a_metadata_column(warehouse, column):
+    table, _ = started(warehouse)
+    table.add_column(column, "string")
+    table.upsert(["id"], [(1, "b", "x")])
+    assert f"has a column {column}, which a changelog needs" in str(log_once(table).error)
+    table.rename_column(column, "kind")
+    assert log_once(table).events_logged == 2
+    check_rebuilds(table, [(1, "a", None), (2, "a", None)])
+
+
+@slow
+def test_no_log_is_created_for_rows_that_it_cannot_hold(warehouse):
+    table = warehouse.create("db.t", {"id": "long", "nothing": iceberg("types.Types").StructType.of([])})
+    before = warehouse.files()
+    assert "A changelog cannot hold this table's rows" in str(log_once(table).error)
+    assert warehouse.files() == before
