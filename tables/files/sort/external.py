@@ -2,7 +2,8 @@
 
 Rows are gathered until the memory is full, sorted, and spilled to a temporary file as a run of small blocks. The merge
 reads the blocks of all runs in the order of their first keys. A row that sorts before the first key of the next unread
-block is then in its final place, so at most one block of each run is carried over from one step to the next.
+block is then in its final place, so at most one block of each run is carried over from one step to the next. A step
+holds half a run of rows, counting those that were carried over, so its memory does not depend on the number of runs.
 
 The spill file has no name, so it is gone when the process ends, even if that is killed.
 """
@@ -18,13 +19,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from eqdv.tables.common.errors import Code, EqdvError, cause
+from eqdv.tables.common.memory import release_freed_memory
 from eqdv.tables.files.sort.ordering import sort_indices
 from eqdv.tables.spec.sort_orders import SortField
 
 KeysOf = Callable[[pa.RecordBatch], list[pa.Array]]
 
-# The most runs that are merged at once. One block of each takes half the size of a run.
+# The most runs that are merged at once. One block of each fills at most half of a merge step.
 _MOST_RUNS = 32
+_BLOCKS_PER_RUN = 4 * _MOST_RUNS
 # Sorted rows are handed on in about this many batches for each run's worth.
 _BATCHES_PER_RUN = 16
 # More batches than this in a run are too small to be spilled one by one.
@@ -60,7 +63,7 @@ class _Run(NamedTuple):
 
 
 class ExternalSort(ExitStack):
-    """Takes batches in any order, and gives their rows back sorted. It holds about three times `run_bytes`."""
+    """Takes batches in any order, and gives their rows back sorted, in about twice `run_bytes` of memory."""
 
     def __init__(self, keys_of: KeysOf, fields: Sequence[SortField], run_bytes: int) -> None:
         super().__init__()
@@ -77,7 +80,7 @@ class ExternalSort(ExitStack):
     def add(self, batch: pa.RecordBatch) -> None:
         if len(batch):
             self._gathered.append(batch)
-            self._gathered_bytes += batch.nbytes + _BYTES_PER_INDEX * len(batch)
+            self._gathered_bytes += _decoded_bytes(batch)
             self.rows += len(batch)
         if self._gathered_bytes >= self._run_bytes:
             self._runs.append(self._spill(self._sort_gathered()))
@@ -88,6 +91,9 @@ class ExternalSort(ExitStack):
             return self._sort_gathered()
         if self._gathered:
             self._runs.append(self._spill(self._sort_gathered()))
+        # The merge allocates other sizes than the runs did, so the allocators would hold on to both.
+        pa.default_memory_pool().release_unused()
+        release_freed_memory()
         while (excess := len(self._runs) - _MOST_RUNS) > 0:
             count = min(excess + 1, _MOST_RUNS)
             self._runs = [*self._runs[count:], self._spill(self._merge(self._runs[:count]))]
@@ -116,7 +122,7 @@ class ExternalSort(ExitStack):
         blocks: list[_Block] = []
         first_keys = []
         for batch in batches:
-            pieces = list(_split(batch, max(1, self._run_bytes // (2 * _MOST_RUNS))))
+            pieces = list(_split(batch, max(1, self._run_bytes // _BLOCKS_PER_RUN)))
             blocks += map(self._write, pieces)
             first_keys.append(self._keys_of(batch.take(np.cumsum([0, *map(len, pieces[:-1])]))))
         return _Run(blocks, _concatenate(first_keys))
@@ -129,7 +135,7 @@ class ExternalSort(ExitStack):
             offset = self._spill_file.seek(0, 2)
             length = self._spill_file.write(sink.getvalue())
             self._spill_file.flush()
-        return _Block(offset, length, rows.nbytes + _BYTES_PER_INDEX * len(rows))
+        return _Block(offset, length, _decoded_bytes(rows))
 
     def _read(self, block: _Block) -> pa.RecordBatch:
         with temporary_disk():
@@ -155,7 +161,14 @@ class ExternalSort(ExitStack):
             final = len(rows) if following is None else int(indices.argmax())
             yield from self._take(rows, indices[:final])
             loaded += self._take(rows, indices[final + 1 :])
+            # Rows that are larger than a block may leave more behind. A step still reads enough to be worth its sort.
+            loaded_bytes = min(sum(map(_decoded_bytes, loaded)), self._run_bytes // 4)
             del rows, keys, indices
+
+
+def _decoded_bytes(rows: pa.RecordBatch) -> int:
+    """The memory that the rows take while they are sorted."""
+    return int(rows.nbytes) + _BYTES_PER_INDEX * len(rows)
 
 
 def _split(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
