@@ -144,7 +144,8 @@ def plan_compaction(
         is_wanted = partition_filter(metadata, thresholds.where)
         files = [file for file in files if is_wanted(file.entry.file.scope)]
     # Nothing more is read unless some files would be worth rewriting if no obstacle applied.
-    if not (ideal := _packed(metadata, files, (), thresholds)):
+    ideal, unlimited = _packed(metadata, files, (), thresholds), thresholds._replace(max_bytes=None)
+    if not (ideal or (thresholds.max_bytes and _packed(metadata, files, (), unlimited))):
         return Plan(health, [], merging)
     if obstacle := _obstacle(metadata):
         return Plan(health, [f"No file is compacted, since {obstacle}."], merging)
@@ -165,7 +166,9 @@ def plan_compaction(
     notes += filter(None, [thresholds.order_note])
     if thresholds.max_bytes:
         affordable = _best_within(packed, thresholds.max_bytes, thresholds.target_file_size)
-        if postponed := len(_paths(packed) - _paths(affordable)):
+        # The budget also limits the size of a group, so some files are in none because of it.
+        wanted = packed + _packed(metadata, available, live.equality_deletes, unlimited)
+        if postponed := len(_paths(wanted) - _paths(affordable)):
             notes.append(f"Left {plural(postponed, 'file')} alone: --max-bytes has no room for them.")
         packed = affordable
 

@@ -10,10 +10,10 @@ from eqdv.tables.files.rewrite.digest import RowHasher
 from eqdv.tables.files.rewrite.permutation import read_permutation
 from eqdv.tables.files.rewrite.reader import Input, Rows, scan_rows
 from eqdv.tables.files.rewrite.schema import Field, RowSchema
-from eqdv.tables.files.rewrite.sorted_copy import ASCENDING, LiveRowsWithOrigins, run_bytes
+from eqdv.tables.files.rewrite.sorted_copy import LiveRowsWithOrigins, run_bytes
 from eqdv.tables.files.sort.external import ExternalSort
 from eqdv.tables.files.sort.keys import SortKeys
-from eqdv.tables.files.sort.ordering import is_sorted
+from eqdv.tables.files.sort.ordering import ASCENDING, is_sorted
 from eqdv.tables.files.storage import Storage
 from eqdv.tables.spec.entries import ContentFile
 from eqdv.tables.spec.sort_orders import SortOrder

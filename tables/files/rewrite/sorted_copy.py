@@ -15,14 +15,13 @@ from eqdv.tables.files.rewrite.schema import RowSchema
 from eqdv.tables.files.rewrite.writer import COPY_BYTES
 from eqdv.tables.files.sort.external import ExternalSort, KeysOf
 from eqdv.tables.files.sort.keys import SortKeys
+from eqdv.tables.files.sort.ordering import ASCENDING
 from eqdv.tables.files.sort.z_order import ZOrderKeys, ZOrderSample
 from eqdv.tables.files.storage import Storage
-from eqdv.tables.spec.sort_orders import UNSORTED, SortField, SortOrder
+from eqdv.tables.spec.sort_orders import UNSORTED, SortOrder
 
-# The sort holds about three runs, beside the reader's batches or the writer's row groups.
+# The sort holds about two runs, beside the reader's batches or the writer's row groups.
 _RUNS_IN_MEMORY = 8
-# How to compare a key that is a single number, as a place on a Z-order curve and a row's origin are.
-ASCENDING = (SortField(source_id=0),)
 
 
 def run_bytes(memory: int) -> int:

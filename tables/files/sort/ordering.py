@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 
 from eqdv.tables.spec.sort_orders import SortField
 
+# The order of a single key, such as a place on a Z-order curve or a row's origin. Nulls come first.
+ASCENDING = (SortField(source_id=0),)
+
 _SIGN_BIT = np.uint64(1 << 63)
 # By the number of bytes that a value has, up to eight: the bits of its prefix that they fill.
 _PREFIX_MASKS = np.array([(1 << 64) - (1 << 64 - 8 * length) for length in range(9)], np.uint64)
@@ -24,7 +27,7 @@ def sort_indices(keys: Sequence[pa.Array], fields: Sequence[SortField]) -> NDArr
     first, field = keys[0], fields[0]
     if len(first) < 2 or first.null_count == len(first):
         return _sort_with_arrow(keys, fields)
-    packed = prefixes(first, _shared_bytes(first))
+    packed = _prefixes(first, _shared_bytes(first))
     if field.is_descending:
         np.invert(packed, out=packed)
     if first.null_count:
@@ -67,7 +70,7 @@ def _sort_with_arrow(keys: Sequence[pa.Array], fields: Sequence[SortField]) -> N
     return indices.view(np.int64)
 
 
-def prefixes(key: pa.Array, skipped_bytes: int = 0) -> NDArray[np.uint64]:
+def _prefixes(key: pa.Array, skipped_bytes: int) -> NDArray[np.uint64]:
     """A number for each key, such that a smaller key never has a larger number. A null's number means nothing."""
     if pa.types.is_integer(key.type):
         integers: NDArray[np.int64] = (key.fill_null(0) if key.null_count else key).to_numpy().astype(np.int64)

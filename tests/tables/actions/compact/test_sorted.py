@@ -1,6 +1,7 @@
 """A sorted compaction: the order that it writes and claims, the files that it picks, and writers beside it."""
 
 from datetime import date
+from decimal import Decimal
 from functools import partial
 from random import Random
 from unittest import mock
@@ -82,16 +83,22 @@ def test_rows_and_deletes_survive_a_spill(warehouse):
     assert (seen(table), check_claims(table), spill.called) == (before, {1}, True)
 
 
-@pytest.mark.slow
-def test_a_streams_index_finds_rows_after_a_sort(warehouse):
+@pytest.mark.parametrize("target", [pytest.param(None, marks=pytest.mark.slow), 600], ids=["packed", "split"])
+def test_a_streams_index_finds_rows_after_a_sort_and_reads_each_new_file_once(warehouse, target):
     table = shuffled(warehouse)
     job = Stages(table)
     table.delete(["id"], range(0, 100, 7))
     job.convert()
-    compact_and_compare(table, meanwhile=lambda: table.delete_positions({table.data_files()[1]: [1, 2]}))
-    table.delete(["id"], range(0, 100, 5))
-    rows, report = table.rows(), job.convert()
-    assert (report.data_files_resolved_late, table.equality_deletes(), table.rows()) == (0, [], rows)
+
+    def delete_more():
+        table.delete_positions({table.data_files()[1]: [1, 2]})
+
+    written = rewrite_all(table, target_file_size=target, meanwhile=delete_more).data_files_written
+    assert (written > 1) == bool(target)
+    # Each cycle compares Java's rows before and after it, and fails if the index missed a file.
+    for step, files_read in ((5, written), (3, 0)):
+        table.delete(["id"], range(0, 100, step))
+        assert job.convert().data_files_read == files_read
 
 
 def test_another_order_is_claimed_only_if_the_table_declares_it(warehouse):
@@ -115,9 +122,17 @@ def test_text_that_is_not_utf8_is_kept_and_no_order_is_claimed(warehouse):
     assert (entry.java.sortOrderId(), b"\xff" in stored) == (0, True)
 
 
-def test_a_z_order_weighs_columns_of_any_range_alike(warehouse):
-    table = warehouse.create("db.t", {"small": "int", "large": "double"}, version=3)
-    points = Random(0).sample([(x, 1e9 * y) for x in range(16) for y in range(16)], 256)
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("double", [1e9 * y for y in range(16)]),
+        ("string", [None, *(f"https://example.com/{'ab'[y % 2]}/customers/{y:012d}" for y in range(15))]),
+        pytest.param("decimal(38,0)", [Decimal(10**25 * y) for y in range(16)], marks=pytest.mark.slow),
+    ],
+)
+def test_a_z_order_weighs_columns_of_any_range_alike(warehouse, kind, values):
+    table = warehouse.create("db.t", {"small": "int", "large": kind}, version=3)
+    points = Random(0).sample([(x, y) for x in range(16) for y in values], 256)
     table.append(points[:128])
     table.append(points[128:])
     rewrite_all(table, sort_by="zorder(small, large)")
@@ -253,6 +268,22 @@ def test_a_lookup_reads_no_more_after_a_compaction(warehouse, order):
     table.set_properties({"write.parquet.row-group-size-bytes": 128 << 20})
     compact(table, verify=False, rewrite_all=True)
     assert rows_opened(table, 0) == 5 * rows + 2
+
+
+@pytest.mark.parametrize("order", [(), pytest.param(("id",), marks=pytest.mark.slow)], ids=["unsorted", "sorted"])
+def test_a_budget_that_is_too_small_for_any_group_is_named(warehouse, order):
+    report = compact(shuffled(warehouse, order=order), max_bytes=100)
+    assert (report.commits, report.notes) == (0, ("Left 5 files alone: --max-bytes has no room for them.",))
+
+
+@pytest.mark.slow
+def test_a_property_that_names_a_renamed_column_stops_compaction_and_no_conversion(warehouse):
+    table = shuffled(warehouse, order=(), properties={"eqdv.sort-by": "v"})
+    table.java.updateSchema().renameColumn("v", "value").commit()
+    table.delete(["id"], [1])
+    run = eqdv(warehouse, "convert", "db.t", "--compact")
+    assert (run.status, "Correct --sort-by or eqdv.sort-by" in run.stderr) == (1, True)
+    assert (table.equality_deletes(), len(table.data_files())) == ([], 5)
 
 
 @pytest.mark.slow
