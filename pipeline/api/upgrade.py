@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from eqdv.pipeline.api.calls import public
 from eqdv.pipeline.options import CatalogLike, Properties, TableLike, check_callable, table_ref
 from eqdv.tables.actions import upgrade as action
-from eqdv.tables.actions.expire.flink import upgrade_warnings
 from eqdv.tables.actions.expire.policy import WRITER_TIMEOUT_SECONDS
+from eqdv.tables.actions.expire.upsert_sinks import upgrade_warnings
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.common.records import TableRecord
 

@@ -87,10 +87,18 @@ def add_statistics(table, snapshot, name):
 
 
 def upsert_as_flink(table):
-    """A key changes twice in one checkpoint. Flink's committer gives Java no snapshot to validate from."""
+    upsert_a_key_twice(table, {"flink.job-id": "job", "flink.max-committed-checkpoint-id": "1"})
+
+
+def upsert_a_key_twice(table, summary=None):
+    """Commits what Iceberg's delta writer would. As in the upsert sinks, Java gets no snapshot to validate from."""
     change, delta = table.change(), table.java.newRowDelta()
+    if not summary:
+        change.delete(["id"], [9])
     (file,) = change.add([(9, "first"), (9, "second")])
     change.delete_positions({file: [0]})
     for entry in change.added:
         (delta.addRows if entry.content == "data" else delta.addDeletes)(entry.java)
-    delta.set("flink.job-id", "job").set("flink.max-committed-checkpoint-id", "1").commit()
+    for key, value in (summary or {}).items():
+        delta.set(key, value)
+    delta.commit()

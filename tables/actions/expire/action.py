@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from eqdv.tables.actions.expire.clean import may_share_files_of
 from eqdv.tables.actions.expire.deferred import Deferral, DeferredSnapshots, write_deferral
-from eqdv.tables.actions.expire.flink import wait_for_sink
 from eqdv.tables.actions.expire.guards import (
     on_newest,
     require_cleanable,
@@ -26,6 +25,7 @@ from eqdv.tables.actions.expire.policy import ExpirySettings
 from eqdv.tables.actions.expire.released import File, ReleasedFiles
 from eqdv.tables.actions.expire.report import ExpiryReport
 from eqdv.tables.actions.expire.schemas import DefinitionFinder, UnusedDefinitions
+from eqdv.tables.actions.expire.upsert_sinks import wait_for_sink
 from eqdv.tables.actions.expire.versions import superseded_versions, versions_between
 from eqdv.tables.actions.staging_branch import Trimmed, trim
 from eqdv.tables.commits.transaction import update_metadata

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from eqdv.tables import properties
 from eqdv.tables.actions.changelog.record import ChangelogRecord, announced_logs
 from eqdv.tables.actions.changelog.retention import reader_positions
-from eqdv.tables.actions.expire.flink import job_that_may_write_vectors
 from eqdv.tables.actions.expire.policy import ExpirySettings, Policy
 from eqdv.tables.actions.expire.retention import aged_refs
+from eqdv.tables.actions.expire.upsert_sinks import sink_that_may_write_vectors
 from eqdv.tables.actions.publish.hold import PREFIX
 from eqdv.tables.catalogs.base import NoSuchTable
 from eqdv.tables.catalogs.metastore import MetastoreTable
@@ -105,28 +105,28 @@ def writer_holds(metadata: Metadata, refs: Collection[str], policy: Policy, now_
 def _vector_writer_holds(
     table: Table, metadata: Metadata, refs: Collection[str], policy: Policy, now_ms: int
 ) -> Iterator[RetentionHold]:
-    """The whole history of each branch on which Flink's sink commits deletion vectors. `flink.py` says why."""
+    """The whole history of each branch on which an upsert sink commits vectors. `upsert_sinks.py` says why."""
     if metadata.format_version < 3:
         return
     # The REST protocol has no update that changes a snapshot.
     can_erase = isinstance(table.catalog_table, MetastoreTable)
     if can_erase and properties.read(metadata, "expire_erase_parents", False):
-        yield RetentionHold("Flink's sink", (), removes_parents=True)
+        yield RetentionHold("an upsert sink", (), removes_parents=True)
         return
     for name in _branches(metadata, refs):
         path, has_expired = listed_path(metadata, name)
-        job = job_that_may_write_vectors(metadata, path, now_ms - policy.writer_timeout_ms)
+        sink = sink_that_may_write_vectors(metadata, path, now_ms - policy.writer_timeout_ms)
         # If history has expired already, keeping the rest does not help the sink.
-        if job and not has_expired:
-            reason = f"the Flink job {job} on {name}, which cannot commit a deletion vector once history has expired"
-            alert = _history_grows(metadata, job, name, can_erase=can_erase)
+        if sink and not has_expired:
+            reason = f"{sink} on {name}, which cannot commit a deletion vector once history has expired"
+            alert = _history_grows(metadata, sink, name, can_erase=can_erase)
             yield RetentionHold(reason, path, alert=alert)
 
 
-def _history_grows(metadata: Metadata, job: str, branch: str, *, can_erase: bool) -> str:
+def _history_grows(metadata: Metadata, sink: str, branch: str, *, can_erase: bool) -> str:
     alert = (
-        f"No snapshot of {branch} can expire, so the table's metadata and files keep growing: the Flink job {job} "
-        "would fail at its next deletion vector. On a version 2 table, Flink's sink has no such limit."
+        f"No snapshot of {branch} can expire, so the table's metadata and files keep growing: {sink} "
+        "would fail at its next deletion vector. On a version 2 table, it has no such limit."
     )
     if not can_erase:
         return alert

@@ -47,5 +47,5 @@ def test_upgrade_warns_of_flinks_sink_before_it_changes_anything(warehouse, has_
     if has_expired:
         table.expire()
     run = eqdv(warehouse, "upgrade", table.name)
-    assert ("The Flink job job" in run.stderr, harm in run.stderr) == (True, True)
+    assert ("the Flink job job" in run.stderr, harm in run.stderr) == (True, True)
     assert table.metadata()["format-version"] == 2

@@ -9,7 +9,7 @@ from eqdv.tables.actions.expire.plan import is_expiry_due
 from eqdv.tables.actions.expire.policy import ExpirySettings
 from eqdv.tables.common.errors import EqdvError
 from support.erasing import delete_old_metadata
-from support.expiry import assert_tidy, expire, in_days, opened, upsert_as_flink
+from support.expiry import assert_tidy, expire, in_days, opened, upsert_a_key_twice, upsert_as_flink
 from support.jvm import java
 from support.oracle import iceberg, local_path
 from support.product import convert, eqdv
@@ -219,6 +219,19 @@ def test_beside_flinks_sink_on_version_3_the_history_stays_and_eqdv_says_so(ware
     assert expire(table, days_later=8).snapshots_kept == 1
     with pytest.raises(java("java.lang.IllegalStateException"), match="Cannot find snapshot older than"):
         iceberg("util.SnapshotUtil").oldestAncestorAfter(table.java, first)
+
+
+def test_the_history_stays_for_a_sink_that_leaves_no_mark_once_it_has_written_a_vector(warehouse):
+    table = new_table(warehouse, version=3)
+    upsert_a_key_twice(table)
+    table.upsert(["id"], [(1, "b")])
+
+    report = expire(table, days_later=6, older_than=None)
+
+    (alert,) = report.warnings
+    assert (report.snapshots_expired, "the upsert sink" in alert) == (0, True)
+    upsert_a_key_twice(table)
+    assert expire(table, days_later=8).snapshots_kept == 1
 
 
 def test_with_parents_erased_flinks_sink_can_commit_a_vector_and_after_javas_expiry_not(warehouse):
