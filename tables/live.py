@@ -38,7 +38,7 @@ class FileChanges(NamedTuple):
 
     @classmethod
     def between(cls, before: Sequence[Block], after: Sequence[Block]) -> "FileChanges":
-        old, new = _only_in(before, after), _only_in(after, before)
+        old, new = _blocks_only_in(before, after), _blocks_only_in(after, before)
         old_data, new_data = (
             [entry for block in blocks for entry in block.live if entry.file.content == Content.DATA]
             for blocks in (old, new)
@@ -54,6 +54,12 @@ class FileChanges(NamedTuple):
     @property
     def data_paths(self) -> set[str]:
         return self.removed_paths.union(entry.file.path for entry in self.added_data)
+
+
+def _blocks_only_in(blocks: Sequence[Block], others: Sequence[Block]) -> list[Block]:
+    by_key = {block.files_key: block for block in blocks}
+    keys = _only_in([block.files_key for block in blocks], [block.files_key for block in others])
+    return [by_key[key] for key in keys]
 
 
 def _only_in(items: Sequence[T], others: Sequence[T]) -> list[T]:

@@ -80,11 +80,14 @@ def has_position_deletes(manifest: Manifest) -> bool:
     return any(block.position_deletes for block in manifest.entries.blocks)
 
 
-def is_worth_copying(block: Block) -> bool:
-    """A block that has shrunk is encoded again, together with any neighbour that is."""
+def block_to_copy(block: Block) -> Block | None:
+    """The block's entries as existing ones, if those are to be copied as bytes.
+
+    A block that has shrunk is encoded again, together with any neighbour that is.
+    """
     size = len(block.entries)
     is_sized = _DELETES_PER_BLOCK // 2 <= size <= _DELETES_PER_BLOCK
-    return block.portable is not None and is_sized and len(block.position_deletes) == size
+    return block.as_existing if is_sized and len(block.position_deletes) == size else None
 
 
 def _is_position_delete(entry: Entry) -> bool:

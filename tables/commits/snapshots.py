@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from eqdv.tables.commits.drafts import Drafts
-from eqdv.tables.commits.packing import Packing, Piece, has_position_deletes, is_worth_copying, merges_manifests
+from eqdv.tables.commits.packing import Packing, Piece, block_to_copy, has_position_deletes, merges_manifests
 from eqdv.tables.commits.summary import summarize, trimmed
 from eqdv.tables.files.locations import metadata_location
 from eqdv.tables.live import LiveFiles, Manifest
@@ -184,8 +184,8 @@ def carry_over(
 ) -> Iterator[Piece]:
     """What a rewritten manifest passes on. A removed file whose path is `unrecorded` leaves no deleted entry."""
     for block in manifest.entries.blocks:
-        if block not in touched and is_worth_copying(block):
-            yield block
+        if block not in touched and (copy := block_to_copy(block)):
+            yield copy
             continue
         for entry in block.live:
             if entry.file.id not in removed:

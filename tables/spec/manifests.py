@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from eqdv.tables.common.errors import EqdvError, cause, corrupt
 from eqdv.tables.common.spool import SpooledBytes
 from eqdv.tables.spec import avro, limits, manifest_schemas, partitions
-from eqdv.tables.spec.blocks import Block, Portable
+from eqdv.tables.spec.blocks import LEADING_FIELDS, AddedBlock, Block, Portable
 from eqdv.tables.spec.columns import field_paths
 from eqdv.tables.spec.entries import (
     FILE_PATH_FIELD_ID,
@@ -162,8 +162,11 @@ def _blocks(
         if block is None:
             decoded = list(islice(records, portable.stored.records))
             is_portable = bool(decoded) and all(map(_inherits_nothing, decoded))
+            is_added = _are_added_alike(decoded)
             entries = list(_entries(decoded, adopted, manifest_file, metadata, packer))
-            block = Block(entries, portable if is_portable else None)
+            block = (
+                AddedBlock(entries, portable, known) if is_added else Block(entries, portable if is_portable else None)
+            )
             if is_portable:
                 new[portable] = block
         yield block
@@ -174,6 +177,14 @@ def _blocks(
 def _inherits_nothing(record: Json) -> bool:
     inherited = (record[name] for name in ("snapshot_id", "sequence_number", "file_sequence_number"))
     return record["status"] == Status.EXISTING and None not in inherited
+
+
+def _are_added_alike(records: Sequence[Json]) -> bool:
+    """Whether the records suit an `AddedBlock`."""
+    match list(set(map(itemgetter(*LEADING_FIELDS), records))):
+        case [(Status.ADDED, int(), None, None)]:
+            return True
+    return False
 
 
 def _entries(

@@ -38,20 +38,33 @@ def test_replacing_one_vector_encodes_and_decodes_one_block_of_one_manifest(ware
     job = Stages(table, verify=True)
     job.convert()
     assert live_counts(table) == [12] * 4
-    paths = [entry.referenced_data_file for entry in table.position_deletes()]
+    first = sorted(entry.referenced_data_file for entry in table.position_deletes())[:12]
     parts = {entry.path: entry.partition[0] for entry in table.data_files()}
-    first = sorted(paths)[:12]
-    table.delete(["id"], [1 + parts[first[0]]])
-    job.convert()
-
     encoded, decoded = [], []
     monkeypatch.setattr(manifests, "_record_to_write", noting(encoded, manifests._record_to_write))
     monkeypatch.setattr(manifests, "_inherit", noting(decoded, manifests._inherit))
-    table.delete(["id"], [1 + parts[first[-1]]])
-    job.convert()
+
+    # The manifest's entries are added ones in the first turn, and existing ones in the second.
+    for path in (first[0], first[-1]):
+        encoded.clear(), decoded.clear()
+        table.delete(["id"], [1 + parts[path]])
+        job.convert()
+        # The block's four entries, the new vector, and the equality delete, which is also read as the writer added it.
+        assert (len(encoded), len(decoded)) == (6, 7)
     assert live_counts(table) == [1, 1, 10, 12, 12, 12]
-    # The block's four entries, the new vector, and the equality delete, which is also read as the writer added it.
-    assert (len(encoded), len(decoded)) == (6, 7)
+
+
+@pytest.mark.parametrize("version", [3, pytest.param(2, marks=pytest.mark.slow)])
+def test_added_entries_that_are_copied_as_bytes_keep_their_sequence_numbers(warehouse, version):
+    table = warehouse.create("db.t", {"id": "long"}, ["truncate[2](id)"], version)
+    table.append([(i,) for i in range(16)])
+    table.delete(["id"], range(0, 16, 2))
+    job = Stages(table)
+    job.convert()
+    before = set(table.position_deletes())
+    table.delete(["id"], [1])
+    job.convert()
+    assert len(before & set(table.position_deletes())) == 7
 
 
 def noting(calls, function):
