@@ -67,11 +67,13 @@ class Directory:
 
         def open_segment(stored: Stored) -> Segment | None:
             try:
-                return Segment.open(folder, SegmentRef(stored.path.removeprefix(folder.path), stored.size))
+                segment = Segment.open(folder, SegmentRef(stored.path.removeprefix(folder.path), stored.size))
             except UnusableSegment as error:
                 if not error.is_damaged:
                     del useless_since[stored.path]
                 return None
+            segment.covered.share_paths(files)
+            return segment
 
         opened = folder.store.each(open_segment, [stored for stored in listing if stored.path.endswith(SEGMENT)])
         assigned = assign([segment for segment in opened if segment], files)
@@ -80,7 +82,7 @@ class Directory:
         # segment's time would not do: with frequent merges it is always recent.
         replaced_at: dict[str, float] = {}
         for segment in reversed(assigned):
-            written, paths = useless_since.pop(segment.path), [entry.file.path for entry in segment.covered]
+            written, paths = useless_since.pop(segment.path), segment.covered.paths
             if segment not in used:
                 useless_since[segment.path] = max([written, *(replaced_at.get(path, written) for path in paths)])
             replaced_at |= dict.fromkeys(paths, written)
@@ -114,7 +116,7 @@ def _still_whole(
     doubted = {
         path: ordinal
         for path, ordinal in ordinals.items()
-        if segment.covered[ordinal].left_out_bytes and segment.covered[ordinal].file.deletes != files[path].deletes
+        if segment.covered.left_out_bytes[ordinal] and segment.covered[ordinal].file.deletes != files[path].deletes
     }
     whole = ordinals.keys() - doubted.keys()
     with suppress(UnusableSegment):

@@ -92,7 +92,7 @@ def readdress(
     for at, (ordinal, (_, start, stop, offset, gaps)) in targets.items():
         before = gaps.range_cardinality(0, start) if gaps and start else 0
         shifts[at], starts[at], stops[at], sets[at] = (ordinal << 32) + offset - start + before, start, stop, gaps
-    dropped = PositionSets(sets, [covered.extent for covered in segment.covered])
+    dropped = PositionSets(sets, segment.covered.extents)
 
     def move(rows: IndexEntries) -> IndexEntries:
         ordinals, positions = ordinals_of(rows.addresses), positions_of(rows.addresses).view(np.int64)

@@ -8,7 +8,8 @@ is under a checksum, and each checksum is under the one that follows it.
 
 import json
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -65,6 +66,36 @@ class Covered(NamedTuple):
     left_out_bytes: int = 0
 
 
+class CoveredFiles:
+    """The data files that a segment covers, by ordinal.
+
+    Every shard lists every data file of its table, so the fields are held as columns, in a sixth of the memory.
+    """
+
+    def __init__(self, records: Sequence[Sequence[Any]]) -> None:
+        """Each record has the fields of a `FileVersion`, and then the other fields of a `Covered`."""
+        paths, stamps, deletes, dead_rows, *counts = zip(*records, strict=True) if records else [()] * 7
+        self.paths: Sequence[str] = paths
+        self._versions = array("Q", stamps), array("Q", deletes), dead_rows
+        self.extents, self.rows, self.left_out_bytes = (array("q", column) for column in counts)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, ordinal: int) -> Covered:
+        stamps, deletes, dead_rows = self._versions
+        file = FileVersion(self.paths[ordinal], stamps[ordinal], deletes[ordinal], dead_rows[ordinal])
+        return Covered(file, self.extents[ordinal], self.rows[ordinal], self.left_out_bytes[ordinal])
+
+    def __iter__(self) -> Iterator[Covered]:
+        files = map(FileVersion, self.paths, *self._versions)
+        return map(Covered, files, self.extents, self.rows, self.left_out_bytes)
+
+    def share_paths(self, files: Mapping[str, FileVersion]) -> None:
+        """Frees the paths that were read from the footer, by using the equal strings of `files` in their place."""
+        self.paths = [files[path].path if path in files else path for path in self.paths]
+
+
 class SegmentSection(NamedTuple):
     start: int
     stop: int
@@ -95,7 +126,7 @@ class Segment:
     ref: SegmentRef
     layout: BlockLayout
     # An entry's address names its data file by the file's position in this list, which is called its ordinal.
-    covered: Sequence[Covered]
+    covered: CoveredFiles
     highest: int
     string_bytes: int
     fences_at: SegmentSection
@@ -106,7 +137,7 @@ class Segment:
 
     def __post_init__(self) -> None:
         self.path = self.folder.path + self.ref.name
-        self.rows = sum(covered.rows for covered in self.covered)
+        self.rows = sum(self.covered.rows)
 
     @classmethod
     def open(cls, folder: Folder, ref: SegmentRef) -> "Segment":
@@ -119,7 +150,7 @@ class Segment:
                 folder,
                 ref,
                 BlockLayout(*footer["layout"].values()),
-                [Covered(FileVersion(*record[:4]), *record[4:]) for record in footer["files"]],
+                CoveredFiles(footer["files"]),
                 footer["highest"],
                 footer["string_bytes"],
                 SegmentSection(*footer["fences"]),
@@ -138,8 +169,8 @@ class Segment:
     def left_out(self, ordinals: Iterable[int]) -> dict[int, BitMap64]:
         """For each of these files, positions that may have no entry."""
         bitmaps = {ordinal: BitMap64() for ordinal in ordinals}
-        if stored := [ordinal for ordinal in bitmaps if self.covered[ordinal].left_out_bytes]:
-            data, starts = self._section(self.left_out_at), np.cumsum([0, *(c.left_out_bytes for c in self.covered)])
+        if stored := [ordinal for ordinal in bitmaps if self.covered.left_out_bytes[ordinal]]:
+            data, starts = self._section(self.left_out_at), np.cumsum([0, *self.covered.left_out_bytes])
             bitmaps |= {i: BitMap64.deserialize(data[starts[i] : starts[i + 1]]) for i in stored}
         return bitmaps
 
@@ -234,8 +265,8 @@ def write_segment(
                 highest = int(chunk.fingerprints[-1])
 
         all_fences, bitmaps = np.concatenate(fences), list(map(_serialized, left_out))
-        covered = [
-            Covered(entry.file, entry.extent, rows, len(bitmap))
+        records = [
+            (*entry.file, entry.extent, rows, len(bitmap))
             for entry, rows, bitmap in zip(covered, counts.tolist(), bitmaps, strict=True)
         ]
         sections = put(_deflated(all_fences.tobytes())), put(_deflated(b"".join(bitmaps)))
@@ -243,7 +274,7 @@ def write_segment(
         footer = {
             "identity": folder.identity._asdict(),
             "layout": layout._asdict(),
-            "files": [[*entry.file, *entry[1:]] for entry in covered],
+            "files": records,
             "highest": highest,
             "string_bytes": string_bytes,
             "fences": sections[0],
@@ -251,7 +282,8 @@ def write_segment(
         }
         start, stop, checksum = put(_deflated(json.dumps(footer, separators=(",", ":")).encode()))
         put(_TRAILER.pack(stop - start, checksum, VERSION, _MAGIC))
-    return Segment(folder, SegmentRef(name, size), layout, covered, highest, string_bytes, *sections, all_fences)
+    files = CoveredFiles(records)
+    return Segment(folder, SegmentRef(name, size), layout, files, highest, string_bytes, *sections, all_fences)
 
 
 def _whole_blocks(ordered: Iterable[IndexEntries], extent: int) -> Iterator[tuple[BlockLayout, list[IndexEntries]]]:
@@ -309,5 +341,5 @@ def _reading(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise UnusableSegment(path, error, is_damaged=False) from error
-    except (LookupError, TypeError, ValueError, struct.error, zstandard.ZstdError) as error:
+    except (LookupError, OverflowError, TypeError, ValueError, struct.error, zstandard.ZstdError) as error:
         raise UnusableSegment(path, error, is_damaged=True) from error

@@ -16,6 +16,7 @@ live rows, at a cost of (1 - GARBAGE) / GARBAGE rewritten rows for each that die
 import sys
 import threading
 import weakref
+from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -85,9 +86,15 @@ class Hits(NamedTuple):
 class _Usage:
     """How much of a segment is still in use."""
 
-    # The files that the segment answers for: the ordinal of each, and about how much of its weight is live.
-    owned: dict[str, tuple[int, float]] = field(default_factory=dict)
+    # About how much of each owned file's weight is live, by ordinal; and the sum of those.
+    weights: "array[float]"
     live: float = 0.0
+    # The ordinals of the files that the segment answers for.
+    owned: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, segment: Segment) -> "_Usage":
+        return cls(array("d", [0.0]) * len(segment.covered))
 
 
 @dataclass
@@ -114,7 +121,7 @@ class ShardIndex:
             if before is None or before.stamp != file.stamp:
                 self.revoke([file.path])
             elif owner := self._owners.get(file.path):
-                self._own(owner, file.path, self._usage[owner].owned[file.path][0])
+                self._own(owner, file.path, self._usage[owner].owned[file.path])
 
     def revoke(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -138,10 +145,13 @@ class ShardIndex:
         self.insert(list(filter(None, self.folder.store.each(self._open, refs))))
 
     def insert(self, segments: Sequence[Segment]) -> None:
+        for segment in segments:
+            segment.covered.share_paths(self.files)
         for segment, ordinals in assign(segments, self.files).items():
-            self._usage[segment] = _Usage()
+            self._usage[segment] = _Usage.of(segment)
             for path, ordinal in ordinals.items():
                 self._own(segment, path, ordinal)
+        self.missing = set(self.missing)  # A set never shrinks, and this one may have held every path.
 
     def follow(self, outputs: Mapping[str, Sequence[Move]], dead: ReadDead, step_bytes: int) -> None:
         """Moves the entries of a compaction's inputs to its outputs. Call this before `remove` drops the inputs."""
@@ -166,7 +176,7 @@ class ShardIndex:
                 self.merge(due, dead, step_bytes)
 
     def merge(self, segments: Collection[Segment], dead: ReadDead, step_bytes: int) -> None:
-        owned = {path: s.covered[ordinal] for s in segments for path, (ordinal, _) in self._usage[s].owned.items()}
+        owned = {path: s.covered[ordinal] for s in segments for path, ordinal in self._usage[s].owned.items()}
         changed = [path for path, covered in owned.items() if covered.file != self.files[path]]
         with self.surviving():
             self._rewrite({path: [Move(path)] for path in owned}, dead(changed), step_bytes)
@@ -233,13 +243,13 @@ class ShardIndex:
 
     def _replace(self, lost: Segment, successor: Segment | None) -> None:
         """The successor answers for the files that it covers in exactly the same version. The others are missing."""
-        versions = {lost.covered[ordinal].file for ordinal, _ in self._usage[lost].owned.values()}
+        versions = {lost.covered[ordinal].file for ordinal in self._usage[lost].owned.values()}
         self.revoke(list(self._usage[lost].owned))
         if successor is None:
             del self._usage[lost]
             return
         self._usage = {successor if segment is lost else segment: usage for segment, usage in self._usage.items()}
-        self._usage[successor] = _Usage()
+        self._usage[successor] = _Usage.of(successor)
         for ordinal, covered in enumerate(successor.covered):
             if covered.file in versions:
                 self._own(successor, covered.file.path, ordinal)
@@ -267,7 +277,7 @@ class ShardIndex:
                 continue
             for move, segment, at in sources:
                 targets[segment][at] = Target(len(covered), move)
-            ends = (m.offset + min(m.stop, segment.covered[at].extent) - m.start for m, segment, at in sources)
+            ends = (m.offset + min(m.stop, segment.covered.extents[at]) - m.start for m, segment, at in sources)
             covered.append(Covered(file, max([0, *ends])))
             left_out.append(absent)
             dropping.append(dead.get(path))
@@ -281,7 +291,7 @@ class ShardIndex:
 
     def _hits(self, segment: Segment, rows: IndexEntries) -> Hits:
         ordinals, owned = np.unique(ordinals_of(rows.addresses)).tolist(), self._usage[segment].owned
-        paths = {ordinal: path for ordinal in ordinals if (path := segment.covered[ordinal].file.path) in owned}
+        paths = {ordinal: path for ordinal in ordinals if (path := segment.covered.paths[ordinal]) in owned}
         known = np.array(list(paths), np.int64)
         rows = rows.take(np.flatnonzero(np.isin(ordinals_of(rows.addresses), known)))
         return Hits(rows.renumbered(known.searchsorted(ordinals_of(rows.addresses))), list(paths.values()))
@@ -301,7 +311,7 @@ class ShardIndex:
 
     def _place(self, path: str) -> tuple[Segment, int]:
         owner = self._owners[path]
-        return owner, self._usage[owner].owned[path][0]
+        return owner, self._usage[owner].owned[path]
 
     def _own(self, segment: Segment, path: str, ordinal: int) -> None:
         self._disown(path)
@@ -309,14 +319,15 @@ class ShardIndex:
         # Counts in manifests may be wrong, which only makes a merge early or late. A merge resets `died` to zero.
         died = self.files[path].dead_rows - covered.file.dead_rows
         share = min(max(died / max(covered.extent - covered.file.dead_rows, 1), 0), 1)
-        usage.owned[path] = ordinal, _FILE_WEIGHT + covered.rows * (1 - share)
-        usage.live += usage.owned[path][1]
+        usage.owned[path], usage.weights[ordinal] = ordinal, _FILE_WEIGHT + covered.rows * (1 - share)
+        usage.live += usage.weights[ordinal]
         self._owners[path] = segment
         self.missing.discard(path)
 
     def _disown(self, path: str) -> None:
         if owner := self._owners.pop(path, None):
-            self._usage[owner].live -= self._usage[owner].owned.pop(path)[1]
+            usage = self._usage[owner]
+            usage.live -= usage.weights[usage.owned.pop(path)]
 
     def _retire_idle(self) -> None:
         for segment in [segment for segment, usage in self._usage.items() if not usage.owned]:

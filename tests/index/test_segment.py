@@ -91,7 +91,7 @@ def test_bytes_a_row(kind, most):
 
 def read_all(folder, ref):
     segment = Segment.open(folder, ref)
-    return listed(merged({segment: lambda rows: rows}, 1 << 20)), segment.left_out([0]), segment.covered
+    return listed(merged({segment: lambda rows: rows}, 1 << 20)), segment.left_out([0]), list(segment.covered)
 
 
 def test_every_flipped_bit_and_every_cut_is_noticed():

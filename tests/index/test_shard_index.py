@@ -50,7 +50,9 @@ class Model:
         self.sources, self.keys, self.dead = {}, {}, {}
 
     def version(self, path):
-        return FileVersion(path, 1, hash(tuple(self.dead[path])) if self.dead[path] else 0, len(self.dead[path]))
+        return FileVersion(
+            path, 1, hash(tuple(self.dead[path])) % 2**64 if self.dead[path] else 0, len(self.dead[path])
+        )
 
     def read_dead(self, paths):
         return {path: BitMap64(self.dead[path]) for path in paths}

@@ -19,6 +19,8 @@ from eqdv.transforms.keys.rows import KeySet, scan_rows
 from eqdv.transforms.keys.stored import DataFile
 
 _USUAL_STRING_BYTES = 48
+# What a step holds for each data file, however few its rows: its arrays, its dead rows, and its lines in the footers.
+_FILE_BYTES = 4096
 # A step uses all of its table's memory budget, so a worker runs one step of a table at a time.
 _build_locks = InUse[Table, threading.Lock]()
 
@@ -90,15 +92,15 @@ def _read(
 def _steps(files: Sequence[DataFile], key_set: KeySet, memory: int) -> Iterator[list[DataFile]]:
     """Groups the files into steps by their manifests' row counts. A step that turns out larger spills to disk."""
     widths = [_USUAL_STRING_BYTES if column.kind in values.BYTES else 8 for column in key_set.columns]
-    fitting = memory // (16 + sum(widths))
+    row_bytes = 16 + sum(widths)
     step: list[DataFile] = []
-    rows = 0
+    held = 0
     for data_file in files:
-        count = max(data_file.file.record_count - data_file.version.dead_rows, 0)
-        if step and rows + count > fitting:
+        size = _FILE_BYTES + row_bytes * max(data_file.file.record_count - data_file.version.dead_rows, 0)
+        if step and held + size > memory:
             yield step
-            step, rows = [], 0
+            step, held = [], 0
         step.append(data_file)
-        rows += count
+        held += size
     if step:
         yield step

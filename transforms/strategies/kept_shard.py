@@ -215,13 +215,12 @@ def _restore(table: Table, state: IndexState, update: IndexUpdate) -> _Shard | N
 def _store(state: IndexState, shard: _Shard, cycle: Cycle, update: IndexUpdate) -> None:
     """Append the changes to the log, or rewrite the log once it is three times as long as the list of files."""
     changed, removed = update.changed, update.removed
-    if update.previous is None or shard.logged + len(changed) + len(removed) > 3 * len(shard.files):
+    if update.previous is None:
         state.log.clear()
-        changed, removed, shard.logged = (
-            [(data_file, shard.stated[path]) for path, data_file in shard.files.items()],
-            [],
-            0,
-        )
+    elif shard.logged + len(changed) + len(removed) > 3 * len(shard.files):
+        state.log.clear()
+        changed = [(data_file, shard.stated[path]) for path, data_file in shard.files.items()]
+        removed, shard.logged = [], 0
     for start in range(0, max(len(changed), len(removed)), FILES_PER_MESSAGE):
         part = slice(start, start + FILES_PER_MESSAGE)
         state.log.add((cycle.number, changed[part], removed[part]))
