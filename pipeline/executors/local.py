@@ -13,6 +13,7 @@ from eqdv.pipeline.executors.fed_pipeline import FedGraph, FedPipeline
 from eqdv.tables.actions.compact.report import CompactionReport
 from eqdv.tables.actions.compact.run import Compaction
 from eqdv.tables.common.errors import Code, EqdvError, cause
+from eqdv.tables.common.memory import share_allocator_arenas
 from eqdv.tables.settings import Settings
 from eqdv.tables.table import Table, TableRef
 from eqdv.transforms.report import Report
@@ -109,6 +110,7 @@ class ResidentPipelines(CycleRunner):
     def __init__(self, options: RunOptions) -> None:
         from eqdv.pipeline.runners.options import new_pipeline
 
+        share_allocator_arenas()
         self._shards = options.shards
         self._empty_pipeline = new_pipeline(options.beam_options, streaming=True)
         self._building = threading.Lock()

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import struct
 import time
@@ -21,7 +22,6 @@ from eqdv import pipeline
 from eqdv.tables.commits.snapshots import NewSnapshot, Operation, new_snapshot_id
 from eqdv.tables.commits.transaction import Commit, Transaction
 from eqdv.tables.table import TableRef
-from support.foreign import edit_metadata
 from support.oracle import SqliteWarehouse, iceberg, local_path
 from support.product import start_eqdv
 
@@ -29,6 +29,11 @@ _ID = pa.schema([pa.field("id", pa.int64(), metadata={"PARQUET:field_id": "1"})]
 # Some file systems allow no more hard links to one file.
 _LINKS_PER_FILE = 30_000
 _FOUR_DAYS_MS = 4 * 86_400_000
+_SINK_SUMMARY = {
+    "flink.job-id": "7f3c" * 8,
+    "flink.operator-id": "90be" * 8,
+    "flink.max-committed-checkpoint-id": "%(checkpoint)d",
+}
 
 
 class MetadataTable:
@@ -82,30 +87,37 @@ class MetadataTable:
 
     def lengthen_history(self, count):
         """Gives the first snapshot so many ancestors over the last four days, as copies of itself."""
-        chance = random.Random(self.table.name)
-
-        def edit(document):
-            first, older, parent = document["snapshots"][0], [], {}
-            for place in range(count):
-                snapshot_id = chance.getrandbits(63)
-                counts = {key: str(chance.randrange(10**7)) for key in ("added-files-size", "total-files-size")}
-                older.append(
-                    first
-                    | parent
-                    | {
-                        "snapshot-id": snapshot_id,
-                        "sequence-number": 0,
-                        "timestamp-ms": first["timestamp-ms"] - _FOUR_DAYS_MS * (count - place) // count,
-                        "summary": first["summary"] | counts | _sink_summary(place),
-                        "manifest-list": f"{document['location']}/metadata/snap-{snapshot_id}-1-{uuid.uuid4()}.avro",
-                    }
-                )
-                parent = {"parent-snapshot-id": snapshot_id}
-            first.update(parent)
-            document["snapshots"][:0] = older
-            document["snapshot-log"][:0] = [{key: s[key] for key in ("timestamp-ms", "snapshot-id")} for s in older]
-
-        edit_metadata(self.table, edit)
+        path = local_path(self.table.metadata_location)
+        document = json.loads(path.read_bytes())
+        first, chance = document["snapshots"][0], random.Random(self.table.name)
+        ids = [chance.getrandbits(63) for _ in range(count + 1)]
+        times = [first["timestamp-ms"] - _FOUR_DAYS_MS * (count - place) // count for place in range(count)]
+        # A record's text is filled in from a template, which is several times faster than encoding each.
+        varying = {"snapshot-id": "<id>", "parent-snapshot-id": "<parent>", "timestamp-ms": "<time>"}
+        counts = {"added-files-size": "%(added)d", "total-files-size": "%(total)d"}
+        record = first | varying | {"sequence-number": 0, "summary": first["summary"] | counts | _SINK_SUMMARY}
+        record["manifest-list"] = f"{document['location']}/metadata/snap-%(id)d-1-%(uuid)036x.avro"
+        template = re.sub(r'"<(\w+)>"', r"%(\1)d", json.dumps(record))
+        older = [
+            template
+            % {
+                "id": ids[place + 1],
+                "parent": ids[place],
+                "time": times[place],
+                "added": chance.getrandbits(23),
+                "total": chance.getrandbits(23),
+                "uuid": chance.getrandbits(128),
+                "checkpoint": place,
+            }
+            for place in range(count)
+        ]
+        older[0] = older[0].replace(f', "parent-snapshot-id": {ids[0]}', "")
+        logged = [f'{{"timestamp-ms": {at}, "snapshot-id": {id_}}}' for at, id_ in zip(times, ids[1:], strict=True)]
+        first["parent-snapshot-id"] = ids[-1]
+        text = json.dumps(document)
+        for name, items in (("snapshot-log", logged), ("snapshots", older)):
+            text = text.replace(f'"{name}": [', f'"{name}": [{", ".join(items)}, ', 1)
+        path.write_text(text)
         del self.java  # Java would not read the same metadata file again.
 
     def _file(self, builder):
@@ -116,14 +128,6 @@ class MetadataTable:
         path = self._folder / f"{uuid.uuid4()}.parquet"
         pq.write_table(pa.table([keys], schema=_ID), path, use_dictionary=False, store_schema=False)
         return path
-
-
-def _sink_summary(checkpoint):
-    return {
-        "flink.job-id": "7f3c" * 8,
-        "flink.operator-id": "90be" * 8,
-        "flink.max-committed-checkpoint-id": str(checkpoint),
-    }
 
 
 def _metrics(chance, schema):

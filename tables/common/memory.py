@@ -1,4 +1,4 @@
-"""How much memory this process may use, and every share of that. The manual's page on the index has them as a table.
+"""How much memory this process may use, and every share of that.
 
 A task is given a limit of its own: the whole limit, or a part if other tasks run beside it. It plans for half of that.
 The other half is for Python, Beam and Arrow, for table metadata, and for the batches that are being decoded.
@@ -7,6 +7,7 @@ The other half is for Python, Beam and Arrow, for table metadata, and for the ba
 import ctypes
 import math
 import os
+import platform
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -23,6 +24,8 @@ _BASE_BYTES = 320 * _MIB
 _LEAST_LIMIT_BYTES = 512 * _MIB
 # The base has room for this much, so no share is too small for an ordinary file.
 _ALWAYS_GRANTED_BYTES = 32 * _MIB
+# The number of a parameter of glibc's `mallopt`, and its value.
+_M_ARENA_MAX, _ARENAS = -8, 2
 
 _MOST_FOR_DELETED_KEYS, _MOST_FOR_PARALLEL_READS = 2048 * _MIB, 1024 * _MIB
 
@@ -96,6 +99,17 @@ def release_freed_memory() -> None:
     """Have glibc give its free pages back to the system. Other C libraries do that unasked."""
     with suppress(AttributeError, OSError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def share_allocator_arenas() -> None:
+    """Have all threads allocate from two of glibc's arenas, for the rest of the process's life.
+
+    By default there are eight for each core. Each keeps up to 64 MiB of freed memory at its end, where
+    `release_freed_memory` does not reach, and a stream's many threads would use them all.
+    """
+    with suppress(AttributeError, OSError):
+        if "MALLOC_ARENA_MAX" not in os.environ and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, _ARENAS)
 
 
 def parse_memory(text: str) -> int:

@@ -1,11 +1,13 @@
 """A table's snapshots by id. The numbers that most questions about history need are at hand without any decoding."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, KeysView, Mapping
-from itertools import chain, compress
+from itertools import accumulate, chain, compress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
 
 from eqdv.tables.spec.paged_arrays import Page, PagedArray
 
@@ -30,7 +32,7 @@ _decode_headers = msgspec.json.Decoder(list[SnapshotHeader]).decode
 class _HeaderColumns(NamedTuple):
     """The headers of one page's snapshots."""
 
-    ids: tuple[int, ...]
+    ids: "array[int]"
     timestamps_ms: "array[int]"
     sequence_numbers: "array[int]"
     parent_ids: "array[int]"
@@ -50,7 +52,7 @@ def _columns_of(page: Page) -> _HeaderColumns:
     except ValueError:
         headers = msgspec.convert(page.items(), list[SnapshotHeader])
     return _HeaderColumns(
-        tuple([header.id for header in headers]),
+        array("q", [header.id for header in headers]),
         array("q", [header.timestamp_ms for header in headers]),
         array("q", [header.sequence_number for header in headers]),
         array("q", [_NO_PARENT if header.parent_id is None else header.parent_id for header in headers]),
@@ -72,30 +74,52 @@ class SnapshotRecords(Mapping[int, dict[str, Any]]):
     def __init__(self, records: PagedArray) -> None:
         self._records = records
         self._columns = [page.derived(_columns_of) for page in records.pages]
-        self._places: dict[int, tuple[Page, _HeaderColumns]] = {}
-        for page, columns in zip(records.pages, self._columns, strict=True):
-            self._places.update(dict.fromkeys(columns.ids, (page, columns)))
+        # A snapshot's place is its position in the metadata. These are the places at which the pages begin.
+        self._page_starts = [0, *accumulate(page.length for page in records.pages)]
+        # A stream holds this index for every table, and two sorted arrays take a sixth of a dict's memory.
+        ids = np.frombuffer(b"".join(columns.ids for columns in self._columns), np.int64)
+        places = ids.argsort()
+        sorted_ids = ids[places]
+        self._count = len(ids) - int(np.count_nonzero(sorted_ids[1:] == sorted_ids[:-1]))
+        if self._count < len(ids):  # Of several records with one id, the last counts.
+            places = ids.argsort(kind="stable")
+        self._sorted_ids = array("q", sorted_ids.tobytes())
+        self._places = array("i", places.astype(np.intc).tobytes())
+
+    def _locate(self, snapshot_id: object) -> tuple[int, int] | None:
+        """The number of a snapshot's page, and the snapshot's index in that page."""
+        if not isinstance(snapshot_id, int):
+            return None
+        rank = bisect_right(self._sorted_ids, snapshot_id) - 1
+        if rank < 0 or self._sorted_ids[rank] != snapshot_id:
+            return None
+        page_number = bisect_right(self._page_starts, place := self._places[rank]) - 1
+        return page_number, place - self._page_starts[page_number]
 
     def __getitem__(self, snapshot_id: int) -> dict[str, Any]:
-        page, columns = self._places[snapshot_id]
-        record: dict[str, Any] = page.item(columns.ids.index(snapshot_id))
+        if (found := self._locate(snapshot_id)) is None:
+            raise KeyError(snapshot_id)
+        record: dict[str, Any] = self._records.pages[found[0]].item(found[1])
         return record
 
     def __contains__(self, snapshot_id: object) -> bool:
-        return snapshot_id in self._places
+        return self._locate(snapshot_id) is not None
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._places)
+        ids = chain.from_iterable(columns.ids for columns in self._columns)
+        return ids if self._count == len(self._places) else iter(dict.fromkeys(ids))
 
     def __len__(self) -> int:
-        return len(self._places)
+        return self._count
 
     def keys(self) -> KeysView[int]:
-        return self._places.keys()
+        """The ids, for set operations. Each call builds them anew, so use `in` to test a single id."""
+        return dict.fromkeys(self).keys()
 
     def header(self, snapshot_id: int) -> SnapshotHeader:
-        columns = self._places[snapshot_id][1]
-        return columns.header(columns.ids.index(snapshot_id))
+        if (found := self._locate(snapshot_id)) is None:
+            raise KeyError(snapshot_id)
+        return self._columns[found[0]].header(found[1])
 
     def headers(self) -> Iterator[SnapshotHeader]:
         return chain.from_iterable(columns.headers() for columns in self._columns)
@@ -106,8 +130,8 @@ class SnapshotRecords(Mapping[int, dict[str, Any]]):
 
         def find(snapshot_id: int | None) -> SnapshotHeader | None:
             nonlocal nearby
-            if snapshot_id not in nearby and snapshot_id in self._places:
-                columns = self._places[snapshot_id][1]
+            if snapshot_id not in nearby and (found := self._locate(snapshot_id)):
+                columns = self._columns[found[0]]
                 nearby = dict(zip(columns.ids, columns.headers(), strict=True))
             return nearby.get(snapshot_id)
 
@@ -127,9 +151,10 @@ class SnapshotRecords(Mapping[int, dict[str, Any]]):
     def records_of(self, ids: Collection[int]) -> Iterator[dict[str, Any]]:
         """The records of these snapshots, in the metadata's order. Raises KeyError if one is not listed."""
         wanted = set(ids)
-        for missing in wanted - self._places.keys():
+        listed = list(filter(wanted.__contains__, self))
+        for missing in wanted.difference(listed):
             raise KeyError(missing)
-        return (self[snapshot_id] for snapshot_id in self._places if snapshot_id in wanted)
+        return map(self.__getitem__, listed)
 
     def newer_than(self, sequence_number: int) -> Iterator[dict[str, Any]]:
         """The records of the snapshots with a higher sequence number."""

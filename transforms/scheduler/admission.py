@@ -15,6 +15,8 @@ from eqdv.transforms.scheduler.watchdog import RunningTask
 _POLLS_AT_ONCE = _SMALL_CYCLES_AT_ONCE = 8
 # The memory for a row that is read or deleted, while it is sorted; and for a file's entry, in all stages together.
 _ROW_BYTES, _FILE_BYTES = 128, 4096
+# The memory of a table's pipeline, with its threads, before it has read anything.
+_PIPELINE_BYTES = 3 << 20
 # A task that has stalled this long, or has run this long, mostly waits for I/O. Another may start beside it.
 _STALLED_SECONDS, _LONG_SECONDS = 1.0, 10.0
 
@@ -24,6 +26,11 @@ def share_of_memory(settings: Settings, parts: int) -> Settings:
     if parts <= 1:
         return settings
     return replace(settings, memory_limit=task_limit(settings.memory_limit, parts))
+
+
+def cached_bytes(files: int, *, has_pipeline: bool) -> int:
+    """About how much memory the eviction of a stream's table would free, if it has read the entries of these files."""
+    return files * _FILE_BYTES + (_PIPELINE_BYTES if has_pipeline else 0)
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,9 @@ class MemoryBudget:
         self._rows_of_small_cycles = self._memory.small_cycles // _ROW_BYTES
 
     @property
-    def most_cached_files(self) -> int:
-        """How many files' entries all tables together may keep in memory."""
-        return self._memory.idle_tables // _FILE_BYTES
+    def most_cached_bytes(self) -> int:
+        """How much all tables together may keep in memory between their cycles, as `cached_bytes` estimates it."""
+        return self._memory.idle_tables
 
     def admits(self, task: Task[Any], running: Collection[RunningTask]) -> bool:
         if isinstance(task, ListTables):

@@ -8,7 +8,7 @@ from functools import partial
 from eqdv.tables.common.errors import Code
 from eqdv.tables.patterns import Member
 from eqdv.transforms.report import Action, Outcome, Report
-from eqdv.transforms.scheduler.admission import MemoryBudget, share_of_memory
+from eqdv.transforms.scheduler.admission import MemoryBudget, cached_bytes, share_of_memory
 from eqdv.transforms.scheduler.discovery import Discovery, enabled_by_default
 from eqdv.transforms.scheduler.events import Polled, Reported, TableDropped
 from eqdv.transforms.scheduler.executor import Subject
@@ -92,10 +92,10 @@ class Streaming:
 
     async def _evict_idle_tables(self) -> None:
         """Where memory is short, free the tables that have been idle longest, but never the last that changed."""
-        excess = sum(table.cached_files for table in self._tables.values()) - self.admission.most_cached_files
+        excess = sum(table.cached_bytes for table in self._tables.values()) - self.admission.most_cached_bytes
         for table in sorted(self._tables.values(), key=lambda table: table.changed_at)[:-1] if excess > 0 else ():
-            if excess > 0 and table.cached_files and not table.is_converting:
-                excess -= table.cached_files
+            if excess > 0 and table.cached_bytes and not table.is_converting:
+                excess -= table.cached_bytes
                 await Spawn(table.evict())
 
 
@@ -112,8 +112,8 @@ class _StreamedTable:
         # A table is left out while its properties say that this run is not to work on it.
         self.is_left_out = self.is_converting = False
         self.changed_at = 0.0
-        # About how many files' entries the stream holds in memory for this table.
-        self.cached_files = 0
+        # About how much memory the table's eviction would free.
+        self.cached_bytes = 0
         # The last poll's report, and the version of the last poll that could load the table.
         self._report: Report | None = None
         self._version: TableVersion | None = None
@@ -159,7 +159,7 @@ class _StreamedTable:
                 await SleepUntil(started if poll.due and self._unfinished_through is not None else started + wait)
 
     async def evict(self) -> None:
-        self.cached_files, self._indexed_through = 0, None
+        self.cached_bytes, self._indexed_through = 0, None
         await Forget(self.subject, is_dropped=False)
 
     def _is_gone(self, poll: PollResult) -> bool:
@@ -192,7 +192,8 @@ class _StreamedTable:
             self._run.emit(Reported(report) if is_news else Polled(report.with_holds_of(self._holds_report)))
 
     async def _work(self, poll: PollResult, report: Report) -> None:
-        cached_before, self.cached_files = self.cached_files, max(self.cached_files, poll.delete_files)
+        cached_before = self.cached_bytes
+        self.cached_bytes = max(cached_before, cached_bytes(poll.delete_files, has_pipeline=False))
         if poll.is_expiry_urgent and self._is_maintaining and self._clock.monotonic() >= self._next_urgent_expiry_at:
             await self._expire_urgently()
         if poll.may_log and not self._is_logging:
@@ -207,9 +208,9 @@ class _StreamedTable:
             # The unfinished backlog is done. What has arrived since was due only because this poll waived the triggers.
             self._waits.nothing_due()
         elif self._waits.may_convert(poll.due.oldest_backlog_digest, self._clock.monotonic()):
-            self.cached_files = poll.data_files + poll.delete_files
+            self.cached_bytes = cached_bytes(poll.data_files + poll.delete_files, has_pipeline=True)
             await self._convert(poll.due, report, unfinished_through)
-        if poll.due or self.cached_files > cached_before:
+        if poll.due or self.cached_bytes > cached_before:
             await self._make_room()
 
     async def _convert(self, due: DueCycle, polled: Report, unfinished_through: int | None) -> None:

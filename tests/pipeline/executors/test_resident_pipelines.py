@@ -167,7 +167,7 @@ def test_each_table_is_compacted_and_expired(warehouse):
 
 def test_where_memory_is_short_an_idle_table_is_forgotten_and_its_index_serves_again(warehouse, monkeypatch):
     forgotten, forget = [], ResidentPipelines.forget
-    monkeypatch.setattr(MemoryBudget, "most_cached_files", 0)
+    monkeypatch.setattr(MemoryBudget, "most_cached_bytes", 0)
     monkeypatch.setattr(ResidentPipelines, "forget", lambda *given: forget(*given) or forgotten.append(given[1].name))
     first = with_backlog(warehouse, "db.a")
     with streaming(warehouse, "db.*") as seen:

@@ -76,6 +76,16 @@ def test_a_commit_changes_what_it_names_and_carries_everything_else(spelling, od
     assert len(base.snapshots) == len(base.snapshot_log) == 1500
 
 
+def test_snapshots_are_found_by_id_and_the_last_of_two_with_one_id_counts():
+    document = long_history(300)
+    records = document["snapshots"]
+    records[5]["snapshot-id"], records[250]["snapshot-id"] = -7, records[10]["snapshot-id"]
+    expected = {record["snapshot-id"]: record for record in records}
+    snapshots = Metadata.parse(json.dumps(document).encode(), "f").snapshots
+    assert (list(snapshots.items()), len(snapshots)) == (list(expected.items()), 299)
+    assert not any(absent in snapshots for absent in (None, -8, 0, 2**63, "-7"))
+
+
 def test_a_snapshot_takes_little_memory_and_versions_share_it():
     document = long_history(4000, seed=2)
     first = json.dumps(document).encode()
@@ -88,8 +98,8 @@ def test_a_snapshot_takes_little_memory_and_versions_share_it():
         both = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert one < 300 * 4000
-    assert both - one < 60 * 4000
+    assert one < 200 * 4000
+    assert both - one < 25 * 4000
 
 
 @pytest.mark.parametrize(
