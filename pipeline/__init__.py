@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from eqdv.pipeline.inspection.check import CheckReport
     from eqdv.pipeline.inspection.events import HistoryReport
     from eqdv.pipeline.inspection.peek import PeekReport
+    from eqdv.pipeline.inspection.range_verification import RangeVerifyReport
     from eqdv.pipeline.inspection.status_report import StatusReport
     from eqdv.pipeline.inspection.verification import VerifyReport
     from eqdv.tables.actions.compact.report import CompactionReport
@@ -49,6 +50,7 @@ __all__ = [
     "IndexReport",
     "PauseReport",
     "PeekReport",
+    "RangeVerifyReport",
     "ReadChanges",
     "Report",
     "Results",
@@ -107,6 +109,7 @@ _HOMES = {
     "pipeline.inspection.events": ("HistoryReport",),
     "pipeline.inspection.peek": ("PeekReport",),
     "pipeline.inspection.status_report": ("StatusReport",),
+    "pipeline.inspection.range_verification": ("RangeVerifyReport",),
     "pipeline.inspection.verification": ("VerifyReport",),
     "tables.actions.compact.report": ("CompactionReport",),
     "tables.actions.expire.report": ("ExpiryReport",),

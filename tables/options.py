@@ -154,6 +154,8 @@ OPTIONS = (
     Option("long", types.SWITCH, ("status",), "show each of several tables in full, and not as a row"),
     Option("since", types.MOMENT, ("history",), "such as 2h, or '2024-03-01 13:00' in UTC"),
     Option("limit", types.COUNT, ("history",), "show the newest N (default: 20; with --since, all)"),
+    Option("all", types.SWITCH, ("history",), "also list each publication to a tag or a mirror, as --json always does"),
+    Option("since", types.MOMENT, ("verify",), "check every commit of eqdv's since then, such as 2h or '2024-03-01'"),
     Option("snapshot", types.SNAPSHOT_ID, ("verify",), "the conversion or compaction to check (default: the newest)"),
     Option("limit", types.COUNT, ("peek",), "show the newest N versions (default: 20)"),
     Option("live", types.SWITCH, ("peek",), "leave out what position deletes remove; quick with an index"),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from eqdv.tables import truncation
+from eqdv.tables.common import progress
 from eqdv.tables.files.spelling import canonical_path, with_link_targets
 from eqdv.tables.spec import manifests
 from eqdv.tables.spec.entries import ContentFile, Entry, Status
@@ -75,7 +76,8 @@ class NeededFiles:
 
     def _read(self, table: Table, metadata: Metadata, kept: Collection[int]) -> list[str]:
         """Reads what is not yet known of the kept snapshots, and returns the paths of their manifest lists."""
-        snapshots, paths = map(Snapshot.of, metadata.snapshots.records_of(kept)), list[str]()
+        records, paths = metadata.snapshots.records_of(kept), list[str]()
+        snapshots = progress.tracked(map(Snapshot.of, records), "Snapshots read", len(kept))
         while batch := list(islice(snapshots, _LISTS_AT_ONCE)):
             paths += (str(snapshot.manifest_list) for snapshot in batch)
             if new := [snapshot for snapshot in batch if snapshot.manifest_list not in self._lists]:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 from os import PathLike
+from typing import overload
 
 from eqdv.pipeline.api.calls import public, succeeded
 from eqdv.pipeline.inspection import check as checks
 from eqdv.pipeline.inspection import events, verification
 from eqdv.pipeline.inspection import peek as peeking
 from eqdv.pipeline.inspection import status as statuses
+from eqdv.pipeline.inspection.range_verification import RangeVerifyReport, verify_since
 from eqdv.pipeline.inspection.status_report import StatusReport
 from eqdv.pipeline.options import (
     CatalogLike,
@@ -71,7 +73,7 @@ def history(
     return events.history(table_ref(table, catalog, catalog_properties).open(), start, most)
 
 
-@public
+@overload
 def verify(
     table: TableLike,
     *,
@@ -79,12 +81,43 @@ def verify(
     target_branch: str | None = None,
     catalog: CatalogLike = None,
     catalog_properties: Properties = None,
-) -> verification.VerifyReport:
-    """Prove that a conversion or a compaction changed no row, or raise. By default it checks the newest one."""
+) -> verification.VerifyReport: ...
+
+
+@overload
+def verify(
+    table: TableLike,
+    *,
+    since: Duration | date,
+    target_branch: str | None = None,
+    catalog: CatalogLike = None,
+    catalog_properties: Properties = None,
+) -> RangeVerifyReport: ...
+
+
+@public
+def verify(
+    table: TableLike,
+    *,
+    snapshot: int | None = None,
+    since: Duration | date | None = None,
+    target_branch: str | None = None,
+    catalog: CatalogLike = None,
+    catalog_properties: Properties = None,
+) -> verification.VerifyReport | RangeVerifyReport:
+    """Prove that a conversion or a compaction changed no row, or raise. By default it checks the newest one.
+
+    `since` is a moment or a duration back from now. With it, every commit of eqdv's since then is checked.
+    """
     settings = settings_of({"target_branch": target_branch})
-    chosen = checked_value("snapshot", snapshot)
+    chosen, start = checked_value("snapshot", snapshot), checked_value("since", since)
+    if chosen is not None and start is not None:
+        raise WrongArgument(Code.USAGE, "since is not allowed with snapshot. Choose one.")
     opened = table_ref(table, catalog, catalog_properties).open()
-    return succeeded(verification.verify(opened, settings.branches_for(opened.load()).target, chosen))
+    branch = settings.branches_for(opened.load()).target
+    if start is not None:
+        return succeeded(verify_since(opened, branch, start))
+    return succeeded(verification.verify(opened, branch, chosen))
 
 
 @public

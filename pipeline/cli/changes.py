@@ -1,16 +1,16 @@
 """`eqdv changes`."""
 
 import argparse
-import json
 import os
 import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, TextIO, cast
 
 from eqdv.pipeline.cli import arguments, output
+from eqdv.tables.common import progress
 from eqdv.tables.common.errors import Code, EqdvError, cause
 from eqdv.tables.common.text import plural
 
@@ -31,29 +31,33 @@ def register(commands: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from eqdv.pipeline import changes
 
-    reader, snapshot_id = changes(args.table, **arguments.keywords(args, without=["output"]))
-    counts: Counter[str] = Counter()
-    if args.output in (None, "-"):
-        _write_to_stdout(_counted(reader, counts))
-        tell = output.warn
-    else:
-        with output.progress_bar(f"Reading the changes of {args.table}"):
+    counts, to_stdout = Counter[str](), args.output in (None, "-")
+    # A bar would mingle with the events on a terminal, or with the output of the program that reads a pipe.
+    has_bar = not to_stdout or output.is_redirected_to_file()
+    with output.progress_bar(f"Reading the changes of {args.table}") if has_bar else nullcontext():
+        reader, snapshot_id = changes(args.table, **arguments.keywords(args, without=["output"]))
+        if to_stdout:
+            _write_to_stdout(_counted(reader, counts))
+        else:
             _write_file(os.path.expanduser(args.output), _counted(reader, counts), reader.schema)
-        tell = output.say
     figures = {"inserts": counts["INSERT"], "updates": counts["UPDATE_AFTER"], "deletes": counts["DELETE"]}
     if args.json:
-        tell(json.dumps({"table": args.table, "outcome": "shown", "snapshot_id": snapshot_id, **figures}))
+        summary = {"table": args.table, "outcome": "shown", "snapshot_id": snapshot_id, **figures}
+        output.say_json(summary, sys.stderr if to_stdout else sys.stdout)
     else:
         amounts = ", ".join(plural(count, name.removesuffix("s")) for name, count in figures.items())
         resume = f"Resume with --from {snapshot_id}" if snapshot_id else "There is no snapshot to resume from"
+        tell = output.warn if to_stdout else output.say
         tell(f"{output.printable(args.table)}: {amounts}. {resume}.")
     return output.DONE
 
 
 def _counted(batches: Iterable["pa.RecordBatch"], counts: Counter[str]) -> Iterator["pa.RecordBatch"]:
-    for batch in batches:
-        counts.update({row["values"]: row["counts"] for row in batch["_change_type"].value_counts().to_pylist()})
-        yield batch
+    with progress.phase("Events written") as advance:
+        for batch in batches:
+            counts.update({row["values"]: row["counts"] for row in batch["_change_type"].value_counts().to_pylist()})
+            yield batch
+            advance(len(batch))
 
 
 def _write_to_stdout(batches: Iterable["pa.RecordBatch"]) -> None:

@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     from eqdv.pipeline import compact
 
     given = arguments.keywords(args, without=["opted_in"])
-    return many.run(args, partial(compact, beam_options=args.rest, **given), _describe)
+    return many.run(args, partial(compact, beam_options=args.rest, **given), _describe, activity="Compacting")
 
 
 def _describe(report: CompactionReport) -> Iterator[str]:

@@ -31,14 +31,13 @@ def run(args: argparse.Namespace) -> int:
             "List them with --dry-run, and then add --yes.",
         )
     given = arguments.keywords(args, without=["yes"])
-    return many.run(args, partial(expire, confirm=None if args.yes else _confirm, **given), partial(_describe, args))
+    work = partial(expire, confirm=None if args.yes else _confirm, **given)
+    return many.run(args, work, partial(_describe, args), activity="Expiring")
 
 
 def _confirm(table: str, orphans: Sequence["Orphan"]) -> bool:
-    """Ask for confirmation on stderr, so that stdout holds only the result."""
-    output.warn("\n".join(f"  {output.printable(line)}" for line in _listing(orphans)))
-    output.warn(f"Delete {_amount(orphans)} from {output.printable(table)}? It cannot be undone. [y/N]")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    listing = "".join(f"  {output.printable(line)}\n" for line in _listing(orphans))
+    return output.confirm(f"{listing}Delete {_amount(orphans)} from {output.printable(table)}? It cannot be undone.")
 
 
 def _describe(args: argparse.Namespace, report: "ExpiryReport") -> Iterator[str]:

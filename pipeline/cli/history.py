@@ -22,15 +22,28 @@ def run(args: argparse.Namespace) -> int:
     from eqdv.pipeline import history
 
     limit = args.limit or (None if args.since else _SHOWN)
-    return many.run(args, partial(history, since=args.since, limit=limit, catalog=args.catalog), _describe)
+    # The text is limited only after its publications are folded away.
+    work = partial(history, since=args.since, limit=limit if args.json else None, catalog=args.catalog)
+    return many.run(args, work, partial(_describe, limit=limit, lists_publications=args.all))
 
 
-def _describe(report: "HistoryReport") -> Iterator[str]:
+def _describe(report: "HistoryReport", limit: int | None, lists_publications: bool) -> Iterator[str]:
+    """A tag or a mirror moves after nearly every commit of the writer, which would bury all else."""
+    events = [event for event in report.events if lists_publications or event.action != "publish"]
+    shown = events[-limit:] if limit else events
+    folded = [] if lists_publications else [event for event in report.events if event.action == "publish"]
+    # A publication is a clean snapshot, which may have come with an empty one.
+    publications = [event for event in folded if event.source_snapshot_id] or folded
     since = f" since {format_moment(report.since)}" if report.since else ""
-    cut = f"; the newest {len(report.events):,} follow (see --limit)" * (report.event_count > len(report.events))
-    yield f"{plural(report.event_count, 'action') if report.events else 'no action'} by eqdv{since}{cut}."
-    if report.events:
-        yield from output.columns(("WHEN", "ACTION", "BRANCH", "SNAPSHOT", ">BEHIND", "WHAT"), map(_row, report.events))
+    cut = f"; the newest {len(shown):,} follow (see --limit)" * (len(events) > len(shown))
+    besides = ", besides publications" * bool(publications)
+    yield f"{plural(len(events), 'action') if events else 'no action'} by eqdv{since}{besides}{cut}."
+    if shown:
+        headings = ("WHEN", "ACTION", "BRANCH", "SNAPSHOT", ">BEHIND", "WHAT")
+        yield from output.columns(headings, map(_row, shown), expendable=(">BEHIND", "SNAPSHOT"), indent=2)
+    if publications:
+        last = format_moment(publications[-1].committed_at)
+        yield f"{plural(len(publications), 'publication')} to a tag or a mirror, the last at {last} (see --all)."
     if report.known_since and not cut:
         yield f"What came before {format_moment(report.known_since)} has expired."
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from eqdv.pipeline.cli import arguments, output
@@ -84,13 +85,19 @@ def run(
     work: Callable[[Any], R],
     describe: Describe[R],
     *,
+    activity: str | None = None,
     with_disabled: bool = False,
     if_none_applies: EqdvError | None = None,
 ) -> int:
-    """Run the command, and return its exit status. `work` is a public function that lacks only its table."""
+    """Run the command, and return its exit status. `work` is a public function that lacks only its table.
+
+    With an `activity`, such as "Compacting", a terminal shows each table's progress.
+    """
     from eqdv.pipeline.fleet import run_on_each
     from eqdv.tables.patterns import gather
 
+    if activity:
+        work = partial(_with_progress, activity, work)
     if not is_many(args):
         return run_one(args, work, describe)
     fleet, summary, has_applied = gather(args.tables, args.catalog), Summary(), False
@@ -102,6 +109,11 @@ def run(
     if if_none_applies and not has_applied:
         raise if_none_applies
     return summary.status
+
+
+def _with_progress(activity: str, work: Callable[[Any], R], table: Any) -> R:
+    with output.progress_bar(f"{activity} {table if isinstance(table, str) else table.name}"):
+        return work(table)
 
 
 def run_one(args: argparse.Namespace, work: Callable[[Any], R], describe: Describe[R]) -> int:

@@ -5,16 +5,22 @@ import json
 import logging
 import os
 import re
+import stat
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
+from eqdv.pipeline.cli import layout
+from eqdv.tables.common import progress
 from eqdv.tables.common.clock import SYSTEM_CLOCK, Clock
 from eqdv.tables.common.errors import Code, EqdvError, redact
 from eqdv.tables.common.text import format_moment, plural
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 DONE, FAILED, USAGE, UNKNOWN, LAGGING = range(5)
 
@@ -30,6 +36,7 @@ class _State:
     write_failures: dict[TextIO, OSError] = field(default_factory=dict)
     # The clock for a resident job's timestamps.
     clock: Clock | None = None
+    bars: "Progress | None" = None
 
 
 _state = _State()
@@ -62,10 +69,21 @@ def _escape(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _terminal_width(stream: TextIO) -> int | None:
+    """None for a file or a pipe, whose lines stay whole so that they can be searched."""
+    with suppress(OSError, ValueError):
+        if stream.isatty():
+            return os.get_terminal_size(stream.fileno()).columns or None
+    return None
+
+
+def _write(stream: TextIO, text: str, *, may_wrap: bool = True) -> None:
     encoding = stream.encoding or "utf-8"
+    text = _escape(text).encode(encoding, "backslashreplace").decode(encoding)
+    if may_wrap and (width := _terminal_width(stream)):
+        text = "\n".join(part for line in text.split("\n") for part in layout.wrap(line, width))
     try:
-        print(_escape(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        print(text, file=stream, flush=True)
     except BrokenPipeError:
         raise
     except OSError as error:  # A full log disk must not end the work on the tables.
@@ -98,28 +116,68 @@ def warn(text: str) -> None:
     _write(sys.stderr, _stamped(text))
 
 
-def columns(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """Lines in which the cells align. A heading that starts with `>` aligns its column to the right."""
-    table = [[heading.removeprefix(">") for heading in headings], *(list(map(printable, row)) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    pads = [str.rjust if heading.startswith(">") else str.ljust for heading in headings]
-    for row in table:
-        yield "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip()
+def is_redirected_to_file() -> bool:
+    with suppress(OSError, ValueError):
+        return stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    return False
+
+
+def confirm(question: str) -> bool:
+    """Asks on stderr, so that stdout holds only the result. The progress bars make way meanwhile."""
+    if bars := _state.bars:
+        bars.stop()
+    warn(f"{question} [y/N]")
+    answer = sys.stdin.readline().strip().lower()
+    if bars:
+        bars.start()
+    return answer in ("y", "yes")
+
+
+def columns(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], *, expendable: Sequence[str] = (), indent: int = 0
+) -> Iterator[str]:
+    """A table for stdout, as `layout.table` makes it. The caller will put `indent` spaces before each line."""
+    width = _terminal_width(sys.stdout)
+    return layout.table(headings, [list(map(printable, row)) for row in rows], width and width - indent, expendable)
 
 
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Shows a bar on a terminal until the block ends. Yields a function that takes the amount done, and the total."""
+    """Shows a bar on a terminal until the block ends, and below it one for each `progress.phase` of the work.
+
+    Yields a function that moves the first bar. It takes the amount done, and the total.
+    """
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    parts = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*parts, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task(printable(description), total=None)
-        yield lambda done, total: progress.update(task, completed=done, total=total)
+    label, count = TextColumn("{task.description}", markup=False), TextColumn("{task.fields[count]}", markup=False)
+    parts = (label, BarColumn(), TaskProgressColumn(), count, TimeElapsedColumn())
+    bars = Progress(*parts, console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+    @contextmanager
+    def show_phase(label: str, total: int | None) -> Iterator[progress.Advance]:
+        task, done = bars.add_task(f"  {label}", total=total, count=""), 0
+
+        def advance(amount: int) -> None:
+            nonlocal done
+            done += amount
+            bars.update(task, completed=done, count=f"{done:,}")
+
+        try:
+            yield advance
+        finally:
+            bars.remove_task(task)
+
+    _state.bars = bars
+    try:
+        with bars, progress.displayed_by(show_phase):
+            first = bars.add_task(printable(description), total=None, count="")
+            yield lambda done, total: bars.update(first, completed=done, total=total)
+    finally:
+        _state.bars = None
 
 
 def size(count: int) -> str:
@@ -127,8 +185,9 @@ def size(count: int) -> str:
     return f"{count / scale:,.1f} {unit}" if unit else plural(count, "byte")
 
 
-def say_json(fields: Mapping[str, Any]) -> None:
-    _write(sys.stdout, json.dumps({"time": stamp, **fields} if (stamp := _timestamp()) else fields))
+def say_json(fields: Mapping[str, Any], stream: TextIO | None = None) -> None:
+    stamped = {"time": stamp, **fields} if (stamp := _timestamp()) else fields
+    _write(stream or sys.stdout, json.dumps(stamped), may_wrap=False)
 
 
 def say_failure(error: EqdvError, table: str | None) -> None:
@@ -143,7 +202,7 @@ def exit_status(error: EqdvError | None) -> int:
 
 def warn_of(error: EqdvError, *, verbose: bool, about: str = "") -> None:
     if verbose:
-        warn(redact("".join(traceback.format_exception(error))).rstrip())
+        _write(sys.stderr, redact("".join(traceback.format_exception(error))).rstrip(), may_wrap=False)
     warn(f"eqdv: {printable(about + error.message)}")
 
 

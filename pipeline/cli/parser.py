@@ -1,6 +1,7 @@
 """An argument parser that suggests the right spelling, and raises its errors for the caller to print."""
 
 import argparse
+import textwrap
 from typing import Any, NoReturn
 
 from eqdv.pipeline.beam_options import DASHES
@@ -14,11 +15,21 @@ class CommandLineError(EqdvError):
         self.parser = parser
 
 
+class _HelpFormatter(argparse.HelpFormatter):
+    """argparse would break a line at a hyphen, and so cut a flag or a property in two."""
+
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        return textwrap.wrap(" ".join(text.split()), width, break_on_hyphens=False, break_long_words=False)
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return "\n".join(indent + line for line in self._split_lines(text, width - len(indent)))
+
+
 class Parser(argparse.ArgumentParser):
     """Each command's parser is of this class too. The parsed namespace's `parser` is that of the chosen command."""
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+        super().__init__(**{"formatter_class": _HelpFormatter, **options})
         self.set_defaults(parser=self)
 
     @property

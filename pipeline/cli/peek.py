@@ -34,10 +34,10 @@ def _describe(report: "PeekReport") -> Iterator[str]:
     count = f"{plural(total, 'version')}, {sum(version.live for version in versions):,} live"
     if total > len(versions):
         count = f"{plural(total, 'version')}; the newest {len(versions):,} follow (see --limit)"
-    yield f"{report.table}, branch {report.branch}, {_row(report.key, types)}: {count if total else 'no row'}."
+    yield f"{report.table}, branch {report.branch}, {row_text(report.key, types)}: {count if total else 'no row'}."
     for number, version in enumerate(versions, total - len(versions) + 1):
         yield ""
-        yield f"{number}. {'LIVE' if version.live else 'deleted'}  {_row(version.values, types)}"
+        yield f"{number}. {'LIVE' if version.live else 'deleted'}  {row_text(version.values, types)}"
         yield f"   Row {version.position} of {version.data_file}"
         yield f"     {_commit(version)}"
         first = version.first_removed_by
@@ -63,7 +63,8 @@ def _commit(added: "RowVersion | Delete") -> str:
     return f"added by snapshot {added.snapshot_id} ({when})"
 
 
-def _row(cells: "Cells", types: Mapping[str, str]) -> str:
+def row_text(cells: "Cells", types: Mapping[str, str]) -> str:
+    """A row's values, as `peek` accepts them. Long ones are cut short."""
     return ", ".join(f"{name}={_literal(value, types[name])}" for name, value in cells.items())
 
 

@@ -16,6 +16,8 @@ _TABLES_AT_ONCE = 4
 # States in the order of the rows, the worst first. A pause is deliberate, so a paused table ranks by its lag alone.
 _RANKS = {"FAILED": 0, "BLOCKED": 1, "LAGGING": 2, "STALE": 3, "GROWING": 4}
 _HEADINGS = ("TABLE", "STATE", ">LAG", ">KEYS", ">SMALL FILES", ">DEAD", ">SNAPSHOTS", ">CONVERTED", "NOTE")
+# A narrow terminal goes without these columns.
+_EXPENDABLE = (">SNAPSHOTS", ">SMALL FILES", ">DEAD", ">KEYS", ">CONVERTED")
 _RETENTION = {
     "branch": "by the branch's retention",
     "table": "by the table's retention, or sooner by an expiry job's own cut-off",
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     if is_many and not args.json:
         ranked = sorted(table_results, key=_rank)
         if as_rows and (rows := [_row(result) for result in ranked if result.outcome != LEFT_OUT]):
-            output.say("\n".join(output.columns(_HEADINGS, rows)))
+            output.say("\n".join(output.columns(_HEADINGS, rows, expendable=_EXPENDABLE)))
         table_results = iter(ranked)
     for result in table_results:
         many.show(args, result, None if as_rows else _describe, name_table=is_many)

@@ -44,11 +44,9 @@ def _versions(report: "UpgradeReport") -> str:
 
 
 def _confirm(report: "UpgradeReport") -> bool:
-    """Ask for confirmation on stderr, so that stdout holds only the result."""
     output.warn(f"This upgrades {output.printable(report.table)} {_versions(report)}.\n{_WARNINGS}")
     for warning in report.warnings:
         output.warn(f"  - {output.printable(warning)}")
     if sys.stdin is None or not sys.stdin.isatty():
         raise EqdvError(Code.USAGE, "The upgrade needs a confirmation, and there is no terminal to ask on. Add --yes.")
-    output.warn("Upgrade it? [y/N]")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return output.confirm("Upgrade it?")

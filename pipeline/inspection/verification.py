@@ -6,38 +6,51 @@ Where a compaction replaced files, their whole rows are compared.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 import pyarrow as pa
 import xxhash
 from pyroaring import BitMap64
 
+from eqdv.pipeline.inspection.conditions import readable_columns
+from eqdv.pipeline.inspection.differing_rows import (
+    GAINED,
+    LOST,
+    RELABELLED,
+    ChangedPositions,
+    DifferingRow,
+    read_differing_rows,
+    unmatched_rows,
+)
 from eqdv.pipeline.inspection.promotions import is_promotion, promoted_commits
 from eqdv.tables.actions.compact.verify import Side, compare_rewritten, find_misstatements, is_compaction
 from eqdv.tables.actions.convert.audit import scan
 from eqdv.tables.actions.convert.join import join_deletes
 from eqdv.tables.actions.convert.repeats import staged_on_copies
 from eqdv.tables.actions.convert.steps import budget_of
-from eqdv.tables.actions.publish.sources import Source, is_published
+from eqdv.tables.actions.publish.sources import PUBLISH, Source, is_published
+from eqdv.tables.common import progress
 from eqdv.tables.common.errors import Code, EqdvError, Inapplicable
 from eqdv.tables.common.records import OPTIONAL, Record, TableRecord
-from eqdv.tables.common.text import did_you_mean, moment_of, plural
+from eqdv.tables.common.text import did_you_mean, format_moment, moment_of, plural
 from eqdv.tables.files.reader import count_rows
 from eqdv.tables.history import BEGINNING, ancestors
 from eqdv.tables.live import LiveFiles, layers
 from eqdv.tables.properties import ACTION, PRELUDE
-from eqdv.tables.spec.entries import Content, Entry
+from eqdv.tables.spec.entries import Content, ContentFile, Entry
 from eqdv.tables.spec.metadata import Metadata, Snapshot
-from eqdv.tables.staging.progress import is_conversion
+from eqdv.tables.staging.progress import is_conversion, may_change_rows
 from eqdv.tables.table import Table
 
-_MOST_DIFFERENCES = 100
+_MOST_DIFFERENCES = _MOST_DISCARDED_COMMITS = 100
 _HASHED_BYTES = 8 << 20
+# The actions whose snapshots on the target branch should change no file.
+_EMPTY_ACTIONS = (PUBLISH, PRELUDE, "skip")
 _EFFECTS = {
     "rows-lost": "loses {rows} of {data_file}, the first at position {first_position}",
     "rows-revived": "brings back {rows} of {data_file}, the first at position {first_position}",
@@ -73,6 +86,24 @@ class RowDifference(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiscardedCommit(Record):
+    snapshot_id: int
+    committed_at: datetime
+    # Iceberg's operation, or `promote` for a promotion, which carried the writer's staged commits.
+    operation: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollback(Record):
+    """What it would cost to set the branch back to the snapshot before a wrong commit."""
+
+    snapshot_id: int
+    # The commits after that snapshot that change rows on purpose. The first hundred are listed, oldest first.
+    discarded_count: int
+    discarded: tuple[DiscardedCommit, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class VerifyReport(TableRecord):
     """The `outcome` is `verified` or `failed`."""
 
@@ -86,32 +117,48 @@ class VerifyReport(TableRecord):
     difference_count: int
     # The first hundred differences.
     differences: tuple[RowDifference, ...]
+    # Up to twenty of the rows that differ, and the Iceberg types of their columns.
+    differing_rows: tuple[DifferingRow, ...] = ()
+    types: Mapping[str, str] = field(default_factory=dict)
+    # Present if a commit of eqdv's has changed rows, and the branch still has that commit.
+    rollback: Rollback | None = field(default=None, metadata=OPTIONAL)
     error: EqdvError | None = field(default=None, metadata=OPTIONAL)
 
 
 def verify(table: Table, branch: str, snapshot_id: int | None = None) -> VerifyReport:
     """Verify a snapshot. A failed check is a report with an error, and a check that cannot be made raises EqdvError."""
     metadata = table.load()
-    snapshot = _choose(metadata, branch, snapshot_id)
-    parent = _parent(table, metadata, snapshot)
+    return verify_snapshot(table, metadata, branch, _choose(metadata, branch, snapshot_id), {})
+
+
+def verify_snapshot(
+    table: Table, metadata: Metadata, branch: str, snapshot: Snapshot, counts: dict[str, int]
+) -> VerifyReport:
+    """`counts` collects the data files' row counts, so that several checks read each only once."""
+    parent = snapshot_before(table, metadata, snapshot)
     staged = promoted_commits(table, metadata, snapshot, branch) if is_promotion(snapshot) else []
     added = [entry for commit in staged for entry in commit.added]
     # Raises if a manifest list is truncated.
     table.manifest_lists(metadata, [snapshot, parent] if parent else [snapshot])
     old, new = scan(table, metadata, parent), scan(table, metadata, snapshot)
-    if not _is_ours(snapshot) and old.data.keys() != new.data.keys():
-        raise EqdvError(
+    is_meant_to_keep_rows = _is_ours(snapshot) or snapshot.summary.get(ACTION) in _EMPTY_ACTIONS
+    if not is_meant_to_keep_rows and old.data.keys() != new.data.keys():
+        raise Inapplicable(
             Code.UNSUPPORTED,
             f"Snapshot {snapshot.id} is not a conversion: its operation is {snapshot.summary.get('operation')}, and "
             "it adds or removes data files. Name a conversion, or leave --snapshot out for the newest.",
         )
-    counts: dict[str, int] = {}
-    before, after = _rows(table, metadata, counts, old, added), _rows(table, metadata, counts, new)
-    pairs, differences = _pairs(table, before, after), list[RowDifference]()
+    sides = progress.tracked([(old, added), (new, [])], "Snapshots read", 2)
+    before, after = [_rows(table, metadata, counts, *side) for side in sides]
+    pairs, differences, changed = _pairs(table, before, after), list[RowDifference](), list[ChangedPositions]()
     if is_compaction(snapshot):
-        pairs, differences = _compare_rewritten(table, metadata, snapshot, pairs, counts)
-    differences += [difference for pair in pairs for difference in _differences(*pair, old)]
-    error = _failure(snapshot, parent, differences) if differences else None
+        pairs, differences, changed = _compare_rewritten(table, metadata, snapshot, pairs, counts)
+    for difference, positions in (found for pair in pairs for found in _differences(*pair, old)):
+        differences.append(difference)
+        changed.append(positions)
+    has_changed_rows = any(difference.kind != "file-misleading" for difference in differences)
+    rollback = _rollback(metadata, branch, snapshot, parent) if has_changed_rows else None
+    error = _failure(snapshot, parent, differences, rollback) if differences else None
     return VerifyReport(
         table=table.name,
         outcome="failed" if error else "verified",
@@ -124,6 +171,9 @@ def verify(table: Table, branch: str, snapshot_id: int | None = None) -> VerifyR
         live_rows_after=sum(len(rows.live) for rows in after),
         difference_count=len(differences),
         differences=tuple(differences[:_MOST_DIFFERENCES]),
+        differing_rows=tuple(read_differing_rows(table, metadata, changed)) if changed else (),
+        types={column.name: column.type for column in readable_columns(metadata)[0]} if changed else {},
+        rollback=rollback,
         error=error,
     )
 
@@ -147,7 +197,7 @@ def _choose(metadata: Metadata, branch: str, snapshot_id: int | None) -> Snapsho
     return chosen
 
 
-def _parent(table: Table, metadata: Metadata, snapshot: Snapshot) -> Snapshot | None:
+def snapshot_before(table: Table, metadata: Metadata, snapshot: Snapshot) -> Snapshot | None:
     """The snapshot to compare with: the parent, or a clean snapshot's source.
 
     None only if it is certain that there was no parent.
@@ -180,6 +230,7 @@ def _rows(
     staged_positions = [*table.positions(by_position), staged_on_copies(table, metadata, by_position, data)]
     uncounted = [entry.file for path, entry in data.items() if path not in counts]
     counted = table.storage.each_file(partial(count_rows, table.storage), uncounted)
+    counted = progress.tracked(counted, "Data files counted", len(uncounted))
     counts.update(zip((file.path for file in uncounted), counted, strict=True))
     rows = []
     for layer in layers([*data.values(), *live.repeats]):
@@ -245,8 +296,11 @@ def _hash_of(file: pa.NativeFile) -> bytes:
 
 def _compare_rewritten(
     table: Table, metadata: Metadata, snapshot: Snapshot, pairs: list[_Pair], counts: dict[str, int]
-) -> tuple[list[_Pair], list[RowDifference]]:
-    """The pairs that no rewritten group accounts for, and the groups whose rows changed."""
+) -> tuple[list[_Pair], list[RowDifference], list[ChangedPositions]]:
+    """The pairs that no rewritten group accounts for, the groups whose rows changed, and the rows of the first one."""
+
+    def live_rows(files: Side, paths: Iterable[str]) -> list[tuple[ContentFile, BitMap64]]:
+        return [(files[path][0].file, BitMap64(range(counts[path])) - files[path][1]) for path in paths]
 
     def side(files: Iterable[_VisibleRows]) -> Side:
         return {e.file.path: (e, BitMap64(range(counts[e.file.path])) - live) for e, live in files}
@@ -255,32 +309,38 @@ def _compare_rewritten(
         side(old for old, new in pairs if old and not new),
         side(new for old, new in pairs if new and not old),
     )
-    compared, differences = set[str](), []
-    for inputs, outputs, problem in compare_rewritten(table, metadata, snapshot, removed, added):
+    compared, differences, changed = set[str](), [], list[ChangedPositions]()
+    groups = compare_rewritten(table, metadata, snapshot, removed, added)
+    for inputs, outputs, problem in progress.tracked(groups, "Groups compared"):
         compared.update(inputs, outputs)
         if problem:
             rows = sum(counts[path] for path in outputs)
             differences.append(RowDifference(kind="rows-changed", data_file=outputs[0], rows=rows, problem=problem))
+            changed = changed or unmatched_rows(table, metadata, live_rows(removed, inputs), live_rows(added, outputs))
     for path, problem in find_misstatements(table, metadata, snapshot, added):
         differences.append(RowDifference(kind="file-misleading", data_file=path, rows=counts[path], problem=problem))
-    return [pair for pair in pairs if all(pair) or _path(*pair) not in compared], differences
+    return [pair for pair in pairs if all(pair) or _path(*pair) not in compared], differences, changed
 
 
 def _path(old: _VisibleRows | None, new: _VisibleRows | None) -> str:
     return next(rows.entry.file.path for rows in (old, new) if rows)
 
 
-def _differences(old: _VisibleRows | None, new: _VisibleRows | None, parent: LiveFiles) -> Iterator[RowDifference]:
-    path = _path(old, new)
+def _differences(
+    old: _VisibleRows | None, new: _VisibleRows | None, parent: LiveFiles
+) -> Iterator[tuple[RowDifference, ChangedPositions]]:
+    file = next(rows.entry.file for rows in (old, new) if rows)
+    path = file.path
     was, now = (rows.live if rows else BitMap64() for rows in (old, new))
     is_changed = old and new and _is_changed(old.entry, new.entry, is_promoted=path not in parent.data)
-    for kind, rows in (
-        ("rows-lost" if new else "file-lost", was - now),
-        ("rows-revived" if old else "file-added", now - was),
-        ("file-changed", was & now if is_changed else BitMap64()),
+    for kind, change, rows in (
+        ("rows-lost" if new else "file-lost", LOST, was - now),
+        ("rows-revived" if old else "file-added", GAINED, now - was),
+        ("file-changed", RELABELLED, was & now if is_changed else BitMap64()),
     ):
         if rows:
-            yield RowDifference(kind=kind, data_file=path, rows=len(rows), first_position=rows.min())
+            difference = RowDifference(kind=kind, data_file=path, rows=len(rows), first_position=rows.min())
+            yield difference, ChangedPositions(change, file, rows)
 
 
 def _first_row_id(entry: Entry) -> int | None:
@@ -299,19 +359,48 @@ def _is_changed(old: Entry, new: Entry, *, is_promoted: bool) -> bool:
     return old.file.sequence_number != new.file.sequence_number or old_id not in (None, new_id)
 
 
-def _failure(snapshot: Snapshot, parent: Snapshot | None, differences: Sequence[RowDifference]) -> EqdvError:
+def _rollback(metadata: Metadata, branch: str, snapshot: Snapshot, parent: Snapshot | None) -> Rollback | None:
+    lineage = list(ancestors(metadata, metadata.head(branch)))
+    if parent is None or ACTION not in snapshot.summary or snapshot.id not in (each.id for each in lineage):
+        return None
+    undone = list(takewhile(lambda each: each.id != parent.id, lineage))[::-1]
+    discarded = [
+        DiscardedCommit(
+            snapshot_id=each.id,
+            committed_at=moment_of(each.timestamp_ms),
+            operation="promote" if is_promotion(each) else str(each.summary.get("operation")),
+        )
+        for each in undone
+        if is_promotion(each) or (ACTION not in each.summary and may_change_rows(each))
+    ]
+    listed = tuple(discarded[:_MOST_DISCARDED_COMMITS])
+    return Rollback(snapshot_id=parent.id, discarded_count=len(discarded), discarded=listed)
+
+
+def _cost_of(rollback: Rollback | None) -> str:
+    if rollback is None:
+        return ""
+    if not rollback.discarded:
+        return " As of now, a rollback to it would discard no commit of the writer."
+    first = rollback.discarded[0]
+    return (
+        f" A rollback to it would discard {plural(rollback.discarded_count, 'commit')} of the writer, from snapshot "
+        f"{first.snapshot_id} at {format_moment(first.committed_at)} on, which the writer would have to replay."
+    )
+
+
+def _failure(
+    snapshot: Snapshot, parent: Snapshot | None, differences: Sequence[RowDifference], rollback: Rollback | None
+) -> EqdvError:
     more = f" ({plural(len(differences), 'difference')} in all)" if len(differences) > 1 else ""
     remedy = "eqdv did not make it, so that may be intended."
     if all(difference.kind == "file-misleading" for difference in differences):
         remedy = "The rows are intact. Write the files again with `eqdv compact --rewrite-all`."
     elif is_published(snapshot):
         remedy = "It is a clean snapshot, so only readers of a tag or a mirror can have seen it. Report this."
-    elif _is_ours(snapshot):
+    elif ACTION in snapshot.summary:
         keep = f" Tag snapshot {parent.id}, which has the right rows, so that it does not expire." if parent else ""
-        remedy = (
-            f"Stop eqdv on this table, and report this.{keep} "
-            "A rollback would also discard every later commit, which the writer would have to replay."
-        )
+        remedy = f"Stop eqdv on this table, and report this.{keep}{_cost_of(rollback)}"
     return EqdvError(
         Code.VERIFY_FAILED, f"Verification failed: snapshot {snapshot.id} {differences[0]}{more}. {remedy}"
     )

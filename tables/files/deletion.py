@@ -14,6 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from eqdv.tables.common import progress
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.common.text import plural
 from eqdv.tables.files.locations import write_folders
@@ -108,7 +109,8 @@ def delete(storage: Storage, decision: Decision, remedy: str = "Another run") ->
 
     paths, left = decision.deletable, dict(decision.left)
     deleted, unsettled, failure = set[str](), len(paths), None
-    for start in range(0, len(paths), _BATCH):
+    starts = range(0, len(paths), _BATCH)
+    for start in progress.tracked(starts, "Batches of files deleted", len(starts)):
         batch, before = paths[start : start + _BATCH], unsettled
         for path, result in zip(batch, storage.each(attempt, batch, batch[0]), strict=True):
             if isinstance(result, EqdvError) and result.code != Code.FILE_MISSING:

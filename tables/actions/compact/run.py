@@ -13,6 +13,7 @@ from eqdv.tables.actions.compact.report import CompactionReport
 from eqdv.tables.actions.compact.rewrite import Abandoned, Destination, Rewritten, rewrite_group
 from eqdv.tables.actions.compact.unsupported import describe_unsupported, remember_unsupported
 from eqdv.tables.actions.publish.publisher import Destinations
+from eqdv.tables.common import progress
 from eqdv.tables.common.errors import Code, as_eqdv_error
 from eqdv.tables.common.memory import working_memory
 from eqdv.tables.common.threads import CORES, in_threads
@@ -96,7 +97,8 @@ def rewrite_groups(
 
 
 def run_step(table: Table, step: CompactionStep, stop: Event | None = None) -> CompactionReport:
-    results = list(rewrite_groups(table, step.groups, step.verify, step.memory_limit, stop))
+    rewritten = rewrite_groups(table, step.groups, step.verify, step.memory_limit, stop)
+    results = list(progress.tracked(rewritten, "Groups rewritten for the next commit", len(step.groups)))
     return commit_groups(table, results, step.branch, step.staging, verify=step.verify, destinations=step.destinations)
 
 

@@ -20,6 +20,7 @@ from eqdv.tables.actions.expire.strays import examine_strays, shared_folder
 from eqdv.tables.actions.expire.uncommitted import checkpointed_files, writers_cut_off
 from eqdv.tables.actions.refs import require_refs
 from eqdv.tables.catalog_entries import FLINK_MANIFESTS
+from eqdv.tables.common import progress
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.files import deletion
 from eqdv.tables.files.locations import write_folders
@@ -163,7 +164,7 @@ def _outermost(folders: Iterable[str]) -> list[str]:
 
 def _list(table: Table, metadata: Metadata, folder: str) -> Iterator[Listed]:
     spared = folders_left_alone(metadata)
-    for file in table.storage.list(folder):
+    for file in progress.tracked(table.storage.list(folder), "Files listed"):
         parts = file.path.removeprefix(folder).strip("/").split("/")
         for log in OTHER_FORMATS.keys() & parts:
             raise shared_folder(f"The file {file.path} belongs to a {OTHER_FORMATS[log]} table")

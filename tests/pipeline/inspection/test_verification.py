@@ -1,12 +1,15 @@
 import random
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from uuid import UUID
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from eqdv import pipeline
 from eqdv.index.shard import Join
 from eqdv.tables.commits.transaction import Transaction
 from eqdv.tables.history import History
@@ -132,7 +135,79 @@ def test_a_wrong_position_is_refused_before_a_commit_and_found_after(
     run = eqdv(warehouse, "verify", t.name, "--json")
     assert (run.status, run.json["outcome"], run.json["error"]["code"]) == (1, "failed", "verify-failed")
     assert run.json["differences"] == [{"kind": kind, "data_file": path, "rows": 1, "first_position": position}]
+    change, values = "lost" if kind == "rows-lost" else "gained", {"id": position, "v": "old"}
+    assert run.json["differing_rows"] == [{"change": change, "data_file": path, "position": position, "values": values}]
+    assert run.json["rollback"]["discarded_count"] == (branch == "staging")
     assert "CHANGED ROWS" in eqdv(warehouse, "verify", t.name).stdout
+
+
+def test_since_finds_a_wrong_commit_that_later_ones_hide_and_what_a_rollback_would_cost(warehouse, plant, monkeypatch):
+    t = warehouse.create("db.t", SCHEMA, version=3)
+    t.append([(n, f"\x1b[2J'{n}'\n") for n in range(40)])
+    t.delete(["id"], [0])
+    first = convert(warehouse, t, tag="clean").snapshot_id
+    right = t.delete(["id"], [1])
+    plant(lambda positions: np.union1d(positions, np.arange(10, 40, dtype=positions.dtype)))
+    wrong = convert(warehouse, t).snapshot_id
+    monkeypatch.undo()
+    later = [t.delete(["id"], [2])]
+    last = convert(warehouse, t).snapshot_id
+    later.append(t.append([(50, "new")]))
+    empty = convert(warehouse, t, tag="clean").snapshot_id
+    assert eqdv(warehouse, "verify", t.name).status == 0
+
+    run = eqdv(warehouse, "verify", t.name, "--since", "1h", "--json")
+    checked = {commit["snapshot_id"]: commit["outcome"] for commit in run.json["commits"]}
+    assert (run.status, run.json["error"]["code"], len(checked)) == (1, "verify-failed", 6)
+    assert {first, last, empty, t.snapshot("clean").id} < checked.keys()
+    assert {key: outcome for key, outcome in checked.items() if outcome != "verified"} == {wrong: "failed"}
+    (failure,) = run.json["failures"]
+    assert [row["values"]["id"] for row in failure["differing_rows"]] == list(range(10, 30))
+    assert failure["rollback"]["snapshot_id"] == right.id
+    assert [commit["snapshot_id"] for commit in failure["rollback"]["discarded"]] == [each.id for each in later]
+    assert f"would discard 2 commits of the writer, from snapshot {later[0].id}" in run.stderr
+    text = eqdv(warehouse, "verify", t.name, "--since", "1h").stdout
+    assert r"10: id=10, v='\x1b[2J''10''\n'" in text
+    assert str(later[1].id) in text
+
+    since = datetime.fromtimestamp(int(t.java.snapshot(last).timestampMillis()) / 1000, UTC)
+    report = pipeline.verify(t.name, since=since, catalog=warehouse.name, catalog_properties=warehouse.properties)
+    assert (report.outcome, len(report.commits), report.known_since) == ("verified", 3, None)
+
+
+@pytest.mark.slow
+def test_since_says_what_it_could_not_check(warehouse):
+    t = with_backlog(warehouse, 3)
+    assert "has no commit by eqdv since" in eqdv(warehouse, "verify", t.name, "--since", "1h").stderr
+    assert eqdv(warehouse, "verify", t.name, "--since", "1h", "--snapshot", 1).status == 2
+    convert(warehouse, t)
+    t.delete(["id"], [3])
+    convert(warehouse, t)
+    expiry = t.java.expireSnapshots().cleanExpiredFiles(False)
+    for snapshot in t.snapshots()[:3]:
+        expiry.expireSnapshotId(snapshot.id)
+    expiry.commit()
+    run = eqdv(warehouse, "verify", t.name, "--since", "1h", "--json")
+    assert (run.status, [commit["outcome"] for commit in run.json["commits"]]) == (0, ["skipped", "verified"])
+    assert run.json["known_since"] == run.json["commits"][0]["committed_at"]
+    local_path(t.position_deletes()[0].path).unlink()
+    run = eqdv(warehouse, "verify", t.name, "--since", "1h", "--json")
+    assert (run.status, run.json["error"]["code"]) == (1, "file-missing")
+
+
+def test_lists_the_rows_that_differ_between_a_compactions_inputs_and_outputs(warehouse):
+    t = warehouse.create("db.t", SCHEMA, version=2)
+    t.append([(1, "a"), (2, "twice"), (2, "twice")])
+    source = local_path(t.data_files()[0].path)
+    t.append([(3, "c")])
+    eqdv(warehouse, "compact", t.name, "--rewrite-all")
+    rows = pq.read_table(source)
+    pq.write_table(rows.set_column(1, rows.schema.field(1), pa.array(["a", "twice", "other"])), source)
+    found = eqdv(warehouse, "verify", t.name, "--json").json
+    assert [(row["change"], row["values"]) for row in found["differing_rows"]] == [
+        ("lost", {"id": 2, "v": "other"}),
+        ("gained", {"id": 2, "v": "twice"}),
+    ]
 
 
 def test_an_index_that_finds_nothing_is_refused_and_a_mended_one_commits(warehouse, plant, monkeypatch):
