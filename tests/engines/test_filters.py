@@ -6,14 +6,16 @@ EQDV_SEEDS chooses the tables, as for the readers in `tests/tables/files/rewrite
 import math
 from uuid import UUID
 
+import numpy as np
 import pytest
 
-from support.compaction import rewrite_all
+from support.compaction import compact, rewrite_all
 from support.engines import duck, spark
 from support.filters.compare import check_seed
 from support.filters.predicates import Filter
 from support.filters.readers import DuckDB, Spark
 from support.filters.tables import Leaf
+from support.foreign import add_file, numbered, parquet_bytes
 from support.oracle import SqliteWarehouse
 from support.seeds import chosen_seeds
 
@@ -74,3 +76,21 @@ def test_unprintable_bytes_are_found_although_the_table_asks_for_bloom_filters(e
     rewrite_all(table)
     for name, type_name in types.items():
         assert sorted(reader.ids(reader.open(table), Filter(Leaf((name,), type_name), "=", value))) == list(range(8))
+
+
+@pytest.mark.parametrize("sort_by", ["none", "v DESC"])
+def test_row_ids_are_read_from_their_deltas(engine, sort_by):
+    """There are several pages, with gaps where rows were deleted. After a sort, the ids also jump back."""
+    reader, warehouse = engine
+    table = warehouse.create(f"db.ids_{sort_by[0]}", {"id": "long", "v": "long"}, version=3)
+    ids = np.arange(45_000)
+    add_file(table, parquet_bytes(numbered(id=ids, v=ids * 7919 % 1009)), "parquet", len(ids))
+    table.delete_positions({table.data_files()[0]: range(100, 30_000, 7)})
+    assert compact(table, rewrite_all=True, sort_by=sort_by).outcome == "committed"
+    live = sorted(set(ids.tolist()) - set(range(100, 30_000, 7)))
+    assert sorted(reader.select(f"SELECT id FROM {reader.open(table)}")) == live
+    if reader.name == "Spark with Iceberg 1.9":
+        # Its vectorized reader never decodes the column, and gives each row the first id of its file.
+        assert len(reader.select(f"SELECT DISTINCT _row_id FROM {reader.open(table)}")) == 1
+        table.set_properties({"read.parquet.vectorization.enabled": False})
+    assert sorted(reader.select(f"SELECT id FROM {reader.open(table)} WHERE _row_id - id = 0")) == live

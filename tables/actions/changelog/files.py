@@ -13,7 +13,7 @@ from eqdv.tables.common.text import parse_size
 from eqdv.tables.files.deletion import discard
 from eqdv.tables.files.locations import location_provider
 from eqdv.tables.files.rewrite.schema import RowSchema
-from eqdv.tables.files.rewrite.writer import Output, OutputSizes, OutputWriter, RollingWriter
+from eqdv.tables.files.rewrite.writer import Output, OutputFormat, OutputSizes, OutputWriter, RollingWriter
 from eqdv.tables.spec.entries import Content, ContentFile, Entry, Layout, Status, pack
 from eqdv.tables.spec.limits import MIB
 from eqdv.tables.spec.metadata import Metadata
@@ -36,8 +36,9 @@ def write_events(table: Table, log: Metadata, events: Iterable[pa.RecordBatch], 
         return written[-1]
 
     sizes = OutputSizes(log.setting("write.target-file-size-bytes", parse_size, 512 * MIB), 0, None)
+    files = RollingWriter(table.storage, OutputFormat(log, schema), new_path, None, sizes)
     try:
-        with OutputWriter(RollingWriter(table.storage, log, schema, new_path, None, sizes), memory) as writer:
+        with OutputWriter(files, memory) as writer:
             for batch in filter(len, events):
                 columns = [*batch.columns, pa.array(np.full(len(batch), now_ms * 1000))]
                 typed = [column.view(field.type) for column, field in zip(columns, arrow, strict=True)]

@@ -23,7 +23,7 @@ from eqdv.tables.files.rewrite.reader import Input, find_unsupported
 from eqdv.tables.files.rewrite.schema import RowSchema
 from eqdv.tables.files.rewrite.sorted_check import compare_sorted, is_in_order
 from eqdv.tables.files.rewrite.sorted_copy import sort_rows
-from eqdv.tables.files.rewrite.writer import Output
+from eqdv.tables.files.rewrite.writer import Output, OutputFormat
 from eqdv.tables.files.storage import Storage
 from eqdv.tables.live import applicable
 from eqdv.tables.spec.columns import NAME_MAPPING
@@ -91,10 +91,10 @@ def output_file(group: Group, output: Output) -> ContentFile:
 
 
 class Destination(NamedTuple):
-    """The schema and the place of new files. One load of the table, made after the plan, serves many groups."""
+    """The format and the place of new files. One load of the table, made after the plan, serves many groups."""
 
     metadata: Metadata
-    schema: RowSchema
+    format: OutputFormat
     locations: LocationProvider
     # Dropped fields, whose values the inputs may hold and the outputs do not.
     lost_fields: tuple[int, ...]
@@ -108,7 +108,8 @@ class Destination(NamedTuple):
             raise EqdvError(Code.UNSUPPORTED, f"The files cannot be compacted, since {obstacle}.")
         kept = schema.field_ids
         others = set(range(metadata.json["last-column-id"] + 1)) - kept
-        return cls(metadata, schema, locations, tuple(sorted(RowSchema.of(metadata, others).field_ids - kept)))
+        lost = tuple(sorted(RowSchema.of(metadata, others).field_ids - kept))
+        return cls(metadata, OutputFormat(metadata, schema), locations, lost)
 
 
 def rewrite_group(
@@ -137,7 +138,7 @@ INPUTS_GONE = "Another rewrite, a delete or a rollback took some of its files."
 def _rewrite(
     table: Table, group: Group, destination: Destination, memory: int, verify: bool, written: list[str]
 ) -> Rewritten | Abandoned:
-    metadata, schema, locations, lost = destination
+    metadata, output_format, locations, lost = destination
     order = group.arrangement.order
     name = f"{uuid.uuid4()}{target_mark(group.target_file_size)}{row_group_mark(group.arrangement)}"
     name += order_mark(order) if order else ""
@@ -153,13 +154,13 @@ def _rewrite(
 
     dead = _dead_rows(table, group)
     copy = Copy(
-        table.storage, metadata, schema, group.inputs, dead, new_path, group.target_file_size, memory, group.arrangement
+        table.storage, output_format, group.inputs, dead, new_path, group.target_file_size, memory, group.arrangement
     )
     copied = sort_rows(copy) if order else copy_rows(copy)
     premises = Premises.of(metadata, copied.uses_mapping)
     rewritten = Rewritten(group, tuple(copied.outputs), copied.dropped, premises, lost, copied.lengths)
     if verify:
-        _verify(table.storage, schema, dead, rewritten, memory)
+        _verify(table.storage, copy.schema, dead, rewritten, memory)
     return rewritten
 
 

@@ -9,9 +9,15 @@ from eqdv.tables.files.positions import Positions, to_numpy
 from eqdv.tables.files.rewrite.maps import SpanWriter, dead_between
 from eqdv.tables.files.rewrite.reader import Input, Rows, scan_rows
 from eqdv.tables.files.rewrite.schema import RowSchema
-from eqdv.tables.files.rewrite.writer import Output, OutputSizes, OutputWriter, RollingWriter, RowMapWriter
+from eqdv.tables.files.rewrite.writer import (
+    Output,
+    OutputFormat,
+    OutputSizes,
+    OutputWriter,
+    RollingWriter,
+    RowMapWriter,
+)
 from eqdv.tables.files.storage import Storage
-from eqdv.tables.spec.metadata import Metadata
 from eqdv.tables.spec.sort_orders import SortOrder
 
 
@@ -30,8 +36,7 @@ class Copy(NamedTuple):
     """A request to copy the live rows of some data files into new ones."""
 
     storage: Storage
-    metadata: Metadata
-    schema: RowSchema
+    format: OutputFormat
     inputs: Sequence[Input]
     # For each input, the positions to leave out.
     dead: Mapping[str, BitMap64]
@@ -42,10 +47,14 @@ class Copy(NamedTuple):
     memory: int
     arrangement: Arrangement
 
+    @property
+    def schema(self) -> RowSchema:
+        return self.format.schema
+
     def open_writer(self, new_map: Callable[[], RowMapWriter], expected_rows: int, memory: int) -> OutputWriter:
         """A writer of the new files, which holds their row groups within `memory`."""
         sizes = OutputSizes(self.target_file_size, expected_rows, self.arrangement.row_group_rows)
-        files = RollingWriter(self.storage, self.metadata, self.schema, self.new_path, new_map, sizes)
+        files = RollingWriter(self.storage, self.format, self.new_path, new_map, sizes)
         return OutputWriter(files, memory)
 
 

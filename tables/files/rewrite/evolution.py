@@ -133,6 +133,8 @@ class Evolution:
     ) -> pa.Array:
         if pa.types.is_null(array.type):
             array, match = pa.nulls(len(array), target), None
+        if not (field.is_required or field.is_nested or field.type == "variant"):
+            return self._primitive(field, target, match, array) if match else array
         nulls = array.is_null() if array.null_count else None
         visible = nulls if nulls is None or hidden is None else pc.and_not(nulls, hidden)
         if field.is_required and visible is not None and visible.true_count:
@@ -145,7 +147,7 @@ class Evolution:
         if not field.is_nested:
             array = self._primitive(field, target, match, array) if match else array
             # Arrow's writer refuses a null in a required column, even where the struct around it is null.
-            return _without_nulls(array) if field.is_required and nulls is not None else array
+            return array if nulls is None else _without_nulls(array)
         if field.type == "struct":
             if nulls is not None:
                 hidden = nulls if hidden is None else pc.or_(hidden, nulls)

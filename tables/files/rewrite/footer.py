@@ -42,19 +42,29 @@ _STATISTICS_BOUNDS = (1, 2, 5, 6, 7, 8)
 _MAGIC = b"PAR1"
 
 
-def find_hazards(fields: Sequence[Field], row_group: pa.Table) -> Hazards:
-    hazards: Hazards = set()
-    first_index = 0
-    for field, column in zip(fields, row_group.columns, strict=True):
-        types = [path[-1].type for _, path in parquet_columns([field])]
-        if not FLOATS.isdisjoint(types):
-            # Small files give many small chunks. Copying numbers costs less than a call for each chunk.
+class HazardFinder:
+    """Looks through the floating-point columns of row groups that have these fields."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        # The top-level fields that are or hold such a column, each with its place and its first Parquet column's.
+        self._with_floats: list[tuple[Field, int, int]] = []
+        first_index = 0
+        for place, field in enumerate(fields):
+            types = [path[-1].type for _, path in parquet_columns([field])]
+            if not FLOATS.isdisjoint(types):
+                self._with_floats.append((field, place, first_index))
+            first_index += len(types)
+
+    def find(self, row_group: pa.Table) -> Hazards:
+        hazards: Hazards = set()
+        for field, place, first_index in self._with_floats:
+            column = row_group.column(place)
+            # A wide table has many small chunks. Copying numbers costs less than a call for each chunk.
             for chunk in column.chunks if field.is_nested else [column.combine_chunks()]:
                 for index, (leaf, array) in enumerate(column_arrays([field], [chunk]), first_index):
                     if leaf.type in FLOATS:
                         hazards.update((index, hazard) for hazard in _float_hazards(array))
-        first_index += len(types)
-    return hazards
+        return hazards
 
 
 def _float_hazards(array: pa.Array) -> Iterator[Hazard]:

@@ -35,6 +35,7 @@ FOOTER_KEY = "eqdv.compaction-map"
 VERSION = 1
 
 _SCHEMA = pa.schema({"path": pa.string(), "start": pa.int64(), "stop": pa.int64(), "dropped": pa.large_binary()})
+_ROW_TYPE = pa.struct(_SCHEMA)
 
 
 class Span(NamedTuple):
@@ -76,10 +77,10 @@ def remap(spans: RowMap, positions: Mapping[str, BitMap64]) -> BitMap64:
 
 
 def encode_map(spans: RowMap) -> bytes:
-    rows = [span._asdict() | {"dropped": span.dropped.serialize()} for span in spans]
+    rows = [(path, start, stop, dropped.serialize()) for path, start, stop, dropped in spans]
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, _SCHEMA) as writer:
-        writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
+        writer.write_batch(pa.RecordBatch.from_struct_array(pa.array(rows, _ROW_TYPE)))
     return zstandard.ZstdCompressor(write_checksum=True).compress(sink.getvalue())
 
 
@@ -115,7 +116,7 @@ class SpanWriter:
 
 
 def dead_between(dead: BitMap64, start: int, stop: int) -> BitMap64:
-    return dead & BitMap64(range(start, stop))
+    return dead & BitMap64(range(start, stop)) if dead else BitMap64()
 
 
 class StoredMap(NamedTuple):

@@ -1,16 +1,22 @@
-"""A data file's column metrics, by the table's metrics modes. They are measured on the rows themselves."""
+"""A data file's column metrics, by the table's metrics modes.
+
+Arrow's writer finds the bounds of every column chunk, so those of integers, times, and short text and binary values
+are taken from the footer. Everything else is measured on the rows themselves.
+"""
 
 import math
 import re
 import struct
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from eqdv.tables.files.rewrite.schema import Field, RowSchema, dotted, leaves, parquet_columns, walk
 from eqdv.tables.spec import values
@@ -20,6 +26,13 @@ _PREFIX = "write.metadata.metrics."
 # A metrics mode is held as the length to which bounds are truncated: `none`, `counts`, `truncate(16)` and `full`.
 _NONE, _COUNTS, _DEFAULT, _FULL = -1, 0, 16, sys.maxsize
 _SURROGATES = range(0xD800, 0xE000)
+_VARIABLE_LENGTH = ("string", "binary")
+# The types whose bounds in a footer are exact, and have the form that Iceberg's have.
+_BOUNDED_IN_FOOTER = frozenset(
+    ("int", "long", "date", "time", "timestamp", "timestamptz", "timestamp_ns", "timestamptz_ns", *_VARIABLE_LENGTH)
+)
+# Arrow leaves a bound of over 4 KiB out of the footer.
+_SHORT_VALUE_BYTES = 1024
 
 
 class Measure(NamedTuple):
@@ -36,58 +49,97 @@ class Measure(NamedTuple):
         return Measure(self.nulls + other.nulls, self.nans + other.nans, lower, upper)
 
 
+# The measures of one row group or one file.
+Measures = Mapping[Field, Measure]
+
+
 def _order(bound: Any) -> Any:
     """A sort key that puts -0.0 before 0.0, as Iceberg does."""
     return (bound, math.copysign(1, bound)) if isinstance(bound, float) else bound
 
 
-def measure(array: pa.Array) -> Measure:
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    if pa.types.is_struct(array.type):  # Variants have no order.
-        return Measure(array.null_count)
-    if pa.types.is_floating(array.type):
-        return _measure_floats(array)
-    if pa.types.is_temporal(array.type):
-        array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
-    elif pa.types.is_string(array.type):
-        array = array.view(pa.binary())
-    return Measure(array.null_count, 0, *pc.min_max(array).as_py().values())
+def measure(column: pa.Array | pa.ChunkedArray) -> Measure:
+    if pa.types.is_floating(column.type):
+        return _measure_floats(column)
+    least, most = pc.min_max(column).values()
+    return Measure(column.null_count, 0, _bound(least), _bound(most))
 
 
-def _measure_floats(array: pa.Array) -> Measure:
-    present = array.drop_null().to_numpy()
-    numbers = present[~np.isnan(present)]
+def _bound(scalar: pa.Scalar) -> Any:
+    """Times are plain numbers, and text is bytes, since it may not be valid UTF-8."""
+    if not scalar.is_valid:
+        return None
+    if pa.types.is_temporal(scalar.type):
+        return scalar.value
+    return scalar.as_buffer().to_pybytes() if pa.types.is_string(scalar.type) else scalar.as_py()
+
+
+def _measure_floats(column: pa.Array | pa.ChunkedArray) -> Measure:
+    present = (column.drop_null() if column.null_count else column).to_numpy()
+    is_nan = np.isnan(present)
+    numbers = present[~is_nan] if is_nan.any() else present
     if not len(numbers):
-        return Measure(array.null_count, len(present))
+        return Measure(column.null_count, len(present))
     lower, upper = float(numbers.min()), float(numbers.max())
     # Iceberg puts -0.0 before 0.0, and NumPy takes whichever comes first.
     if lower == 0:
         lower = -0.0 if np.signbit(numbers).any() else 0.0
     if upper == 0:
         upper = -0.0 if np.signbit(numbers).all() else 0.0
-    return Measure(array.null_count, len(present) - len(numbers), lower, upper)
+    return Measure(column.null_count, len(present) - len(numbers), lower, upper)
 
 
 class MetricsCollector:
     """Measures the columns for which a table keeps metrics, and encodes the results for a manifest entry."""
 
-    def __init__(self, metadata: Metadata, schema: RowSchema) -> None:
+    def __init__(self, metadata: Metadata, schema: RowSchema, with_statistics: Collection[str]) -> None:
+        """`with_statistics` has the paths of the Parquet columns whose bounds are in the footer."""
+        columns, with_statistics = parquet_columns(schema.fields), set(with_statistics)
         self._fields = schema.fields
         self._modes = _modes(metadata, schema)
+        self._column_ids = [fields[-1].id for _, fields in columns]
+        # The fields whose bounds can be taken from the footer, each with the index of its Parquet column.
+        self._in_footer = {
+            fields[-1]: index
+            for index, (path, fields) in enumerate(columns)
+            if fields[-1].kind in _BOUNDED_IN_FOOTER and path in with_statistics
+        }
 
-    def measure(self, batch: pa.RecordBatch) -> dict[Field, Measure]:
+    def measure(self, row_group: pa.Table) -> Measures:
+        """The measures of a row group, less the bounds that `describe` will find in the footer."""
         return {
-            field: measure(array)
-            for field, array in _outside_lists(self._fields, batch.columns)
+            field: self._measure_column(field, column)
+            for field, column in _outside_lists(self._fields, row_group.columns)
             if self._modes[field.id] != _NONE
         }
 
-    def describe(self, rows: int, measures: Mapping[Field, Measure], sizes: Sequence[int]) -> Json:
-        """The metrics fields of a manifest entry. `sizes` has the compressed size of each Parquet column."""
-        column_sizes = Counter[int]()
-        for (_, path), size in zip(parquet_columns(self._fields), sizes, strict=True):
-            column_sizes[path[-1].id] += size
+    def _measure_column(self, field: Field, column: pa.ChunkedArray) -> Measure:
+        # Variants have no order. Java orders UUIDs as two signed numbers and SQL as bytes, so even with the bounds of
+        # a single value, `>` could skip a file wrongly.
+        if field.kind in ("variant", "uuid"):
+            return Measure(column.null_count)
+        if field in self._in_footer and not (field.kind in _VARIABLE_LENGTH and _has_long_value(column)):
+            return Measure(column.null_count)
+        return measure(column)
+
+    def _measure_file(self, field: Field, row_groups: Sequence[pq.RowGroupMetaData], parts: list[Measure]) -> Measure:
+        """Merges a field's measures, of which there is one for each row group."""
+        total = reduce(Measure.merge, parts)
+        for row_group, part in zip(row_groups, parts, strict=True):
+            if field in self._in_footer and part.lower is None and part.nulls < row_group.num_rows:
+                statistics = row_group.column(self._in_footer[field]).statistics
+                if statistics is None or not statistics.has_min_max:
+                    return total._replace(lower=None, upper=None)
+                total = total.merge(Measure(lower=statistics.min_raw, upper=statistics.max_raw))
+        return total
+
+    def describe(self, row_groups: Sequence[pq.RowGroupMetaData], measured: Sequence[Measures]) -> Json:
+        """The metrics fields of a manifest entry, from the file's footer and the measures of each row group."""
+        rows, column_sizes = sum(row_group.num_rows for row_group in row_groups), Counter[int]()
+        for row_group in row_groups:
+            for index, field_id in enumerate(self._column_ids):
+                column_sizes[field_id] += row_group.column(index).total_compressed_size
+        measures = {f: self._measure_file(f, row_groups, [part[f] for part in measured]) for f in measured[0]}
         bounded = {f: m for f, m in measures.items() if self._modes[f.id] > _COUNTS and _has_bounds(f, m)}
         maps: dict[str, dict[int, Any]] = {
             "column_sizes": {i: size for i, size in column_sizes.items() if self._modes[i] != _NONE},
@@ -104,7 +156,13 @@ class MetricsCollector:
         }
 
 
-def _outside_lists(fields: Sequence[Field], arrays: Sequence[pa.Array]) -> Iterator[tuple[Field, pa.Array]]:
+def _has_long_value(column: pa.ChunkedArray) -> bool:
+    return (pc.max(pc.binary_length(column)).as_py() or 0) > _SHORT_VALUE_BYTES
+
+
+def _outside_lists(
+    fields: Sequence[Field], arrays: Sequence[pa.ChunkedArray]
+) -> Iterator[tuple[Field, pa.ChunkedArray]]:
     """The primitive fields that are in no list or map, with their values. Java keeps metrics of no others."""
     for field, array in zip(fields, arrays, strict=True):
         if field.type == "struct":
@@ -157,8 +215,7 @@ def _has_bounds(field: Field, measured: Measure) -> bool:
     if field.kind in values.FLOATS:
         # In SQL, NaN is above every number and -0.0 equals 0.0. Iceberg's bounds allow for neither.
         return not measured.nans and _order(measured.upper) != _order(-0.0)
-    # Java orders UUIDs as two signed numbers and SQL as bytes, so even for one value, `>` could skip it wrongly.
-    return field.kind != "uuid"
+    return True
 
 
 def _lower(field: Field, bound: Any, length: int) -> bytes:
@@ -169,7 +226,7 @@ def _lower(field: Field, bound: Any, length: int) -> bytes:
 
 def _upper(field: Field, bound: Any, length: int) -> bytes | None:
     """The encoded upper bound. A truncated one is incremented in the last place that allows it, or else is None."""
-    if field.kind not in ("string", "binary"):
+    if field.kind not in _VARIABLE_LENGTH:
         return _encode(field, bound)
     is_text = field.kind == "string"
     units = list(map(ord, bound.decode())) if is_text else list(bound)

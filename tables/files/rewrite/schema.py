@@ -105,7 +105,7 @@ class RowSchema(NamedTuple):
 
     @property
     def arrow(self) -> pa.Schema:
-        return pa.schema(map(arrow_field, self.fields))
+        return _arrow_schema(self.fields)
 
     @property
     def field_ids(self) -> frozenset[int]:
@@ -183,6 +183,11 @@ def _with_distinct_names(fields: Sequence[Field], reserved: Sequence[Field] = ()
         taken.add(renamed.name_in_file.lower())
         distinct[field.id] = renamed
     return tuple(distinct[field.id] for field in fields)
+
+
+@lru_cache(maxsize=16)  # Each group of a compaction asks for the same one.
+def _arrow_schema(fields: tuple[Field, ...]) -> pa.Schema:
+    return pa.schema(map(arrow_field, fields))
 
 
 def arrow_field(field: Field) -> pa.Field:

@@ -9,19 +9,17 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from eqdv.tables.files.rewrite import maps
-from eqdv.tables.files.rewrite.footer import Hazards, amend_footer, find_hazards
+from eqdv.tables.files.rewrite.footer import HazardFinder, Hazards, amend_footer
 from eqdv.tables.files.rewrite.maps import RowMap
-from eqdv.tables.files.rewrite.metrics import Measure, MetricsCollector
+from eqdv.tables.files.rewrite.metrics import Measures, MetricsCollector
 from eqdv.tables.files.rewrite.properties import ParquetProperties
-from eqdv.tables.files.rewrite.schema import Field, RowSchema
+from eqdv.tables.files.rewrite.schema import RowSchema
 from eqdv.tables.files.storage import Storage
 from eqdv.tables.spec.limits import MIB
 from eqdv.tables.spec.metadata import Json, Metadata
@@ -37,6 +35,8 @@ _SMALL_BATCH_BYTES = MIB
 # Iceberg's planner counts each listed split as at least this large, if its file has a deletion vector. Row groups that
 # are kept small for lookups would so multiply a scan's tasks. Without split offsets, it splits the file by size.
 _LEAST_SPLIT_BYTES = 8 * MIB
+# Arrow writes each page and each page header by itself, and every write that reaches Python needs the GIL.
+_WRITE_BUFFER_BYTES = MIB // 4
 
 
 class Output(NamedTuple):
@@ -70,17 +70,25 @@ class RowMapWriter(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass
-class _Contents:
-    """What a row group or a file holds: its rows and their metrics."""
+class OutputFormat:
+    """How a table's new files are written. Working this out takes long beside writing a small file, so it is shared."""
 
-    rows: int = 0
-    measures: dict[Field, Measure] = field(default_factory=dict)
+    def __init__(self, metadata: Metadata, schema: RowSchema) -> None:
+        self.schema = schema
+        self.properties = ParquetProperties(metadata, schema)
+        self.metrics = MetricsCollector(metadata, schema, self.properties.with_statistics)
+        self.hazards = HazardFinder(schema.fields)
+        self.key_values = {"iceberg.schema": json.dumps(metadata.schema)}
 
-    def add(self, other: "_Contents") -> None:
-        self.rows += other.rows
-        for column, measured in other.measures.items():
-            self.measures[column] = measured.merge(self.measures[column]) if column in self.measures else measured
+
+class _RowGroup(NamedTuple):
+    """Rows that are ready to be written, and what has been found out about them."""
+
+    table: pa.Table
+    measures: Measures
+    hazards: Hazards
+    # Where the rows came from, for the row map.
+    sources: Sequence[Any]
 
 
 class OutputWriter(ExitStack):
@@ -91,60 +99,53 @@ class OutputWriter(ExitStack):
         self._files = files
         # A file ends after a row group, so it passes the target by less than one.
         room = min(max(1, files.target_size // 2), min(memory, COPY_BYTES) // _ROW_GROUPS_HELD)
-        self._most_bytes = min(self._files.properties.row_group_bytes, room)
-        self._most_rows = min(self._files.properties.row_group_rows or _ROW_GROUP_ROWS, _ROW_GROUP_ROWS)
+        self._most_bytes = min(files.format.properties.row_group_bytes, room)
+        self._most_rows = min(files.row_group_rows or _ROW_GROUP_ROWS, _ROW_GROUP_ROWS)
         self.enter_context(self._files.opened)
         self._thread = self.enter_context(ThreadPoolExecutor(1, thread_name_prefix="eqdv-writer"))
         self._batches: list[pa.RecordBatch] = []
-        # The newest batches, which have yet to be measured, and their size.
+        # The newest batches, which have yet to be joined, and their size.
         self._small: list[pa.RecordBatch] = []
         self._small_bytes = 0
         self._sources: list[Any] = []
-        self._contents, self._bytes = _Contents(), 0
+        self._rows = self._bytes = 0
         self._writing: Future[None] | None = None
 
     def room(self, width: int) -> int:
         """How many rows of this many bytes the current row group has room for."""
-        return max(1, min((self._most_bytes - self._bytes) // width, self._most_rows - self._contents.rows))
+        return max(1, min((self._most_bytes - self._bytes) // width, self._most_rows - self._rows))
 
     def add(self, batch: pa.RecordBatch, source: Any) -> None:
         """Add at least one row. `source` tells the row map where the rows came from."""
         size = batch.nbytes
         if self._small_bytes + size > _SMALL_BATCH_BYTES:
-            self._join_and_measure()
+            self._join_small_batches()
         self._small.append(batch)
         self._sources.append(source)
         self._small_bytes += size
         self._bytes += size
-        self._contents.rows += len(batch)
-        if self._small_bytes > _SMALL_BATCH_BYTES:
-            self._join_and_measure()
+        self._rows += len(batch)
         # A nearly full row group is ended. With dead rows, filling the rest would take ever smaller slices.
-        if max(self._bytes / self._most_bytes, self._contents.rows / self._most_rows) > 0.95:
+        if max(self._bytes / self._most_bytes, self._rows / self._most_rows) > 0.95:
             self.end_row_group()
 
-    def _join_and_measure(self) -> None:
+    def _join_small_batches(self) -> None:
         if self._small:
-            batch = pa.concat_batches(self._small) if len(self._small) > 1 else self._small[0]
-            self._batches.append(batch)
-            self._contents.add(_Contents(0, self._files.metrics.measure(batch)))
+            self._batches.append(pa.concat_batches(self._small) if len(self._small) > 1 else self._small[0])
             self._small, self._small_bytes = [], 0
 
     def end_row_group(self) -> None:
         """Waits until the last row group is written, and then hands over the one that has been gathered."""
-        if self._contents.rows:
-            write = self._take_row_group()
+        if self._rows:
+            row_group = self._take_row_group()
             self._wait()
-            self._writing = self._thread.submit(write)
+            self._writing = self._thread.submit(self._files.write, row_group)
 
-    def _take_row_group(self) -> Callable[[], None]:
-        """The call that writes the rows gathered so far."""
-        self._join_and_measure()
-        row_group = pa.Table.from_batches(self._batches)
-        hazards = find_hazards(self._files.fields, row_group)
-        write = partial(self._files.write, row_group, self._contents, hazards, self._sources)
-        self._batches, self._sources, self._contents, self._bytes = [], [], _Contents(), 0
-        return write
+    def _take_row_group(self) -> _RowGroup:
+        self._join_small_batches()
+        table, sources, output_format = pa.Table.from_batches(self._batches), self._sources, self._files.format
+        self._batches, self._sources, self._rows, self._bytes = [], [], 0, 0
+        return _RowGroup(table, output_format.metrics.measure(table), output_format.hazards.find(table), sources)
 
     def _wait(self) -> None:
         if self._writing:
@@ -152,10 +153,10 @@ class OutputWriter(ExitStack):
 
     def finish(self) -> list[Output]:
         """The last row group is written on this thread, so a copy that has only one starts no other."""
-        write = self._take_row_group() if self._contents.rows else None
+        row_group = self._take_row_group() if self._rows else None
         self._wait()
-        if write:
-            write()
+        if row_group:
+            self._files.write(row_group)
         self._files.close()
         return self._files.outputs
 
@@ -186,55 +187,66 @@ class RollingWriter:
     def __init__(
         self,
         storage: Storage,
-        metadata: Metadata,
-        schema: RowSchema,
+        output_format: OutputFormat,
         new_path: Callable[[], str],
         new_map: Callable[[], RowMapWriter] | None,
         sizes: OutputSizes,
     ) -> None:
-        self._storage, self._table_schema, self._new_path, self._new_map = storage, metadata.schema, new_path, new_map
+        self._storage, self.format, self._new_path, self._new_map = storage, output_format, new_path, new_map
         self.target_size, self._rows_left = sizes.target_file_size, sizes.expected_rows
-        self.properties = ParquetProperties(metadata, schema, sizes.row_group_rows)
-        self.metrics = MetricsCollector(metadata, schema)
-        self.fields = schema.fields
+        self.row_group_rows = None if output_format.properties.sets_row_group_bytes else sizes.row_group_rows
         self.opened = ExitStack()
         self.outputs: list[Output] = []
-        self._contents = _Contents()
-        # Those of each row group in the open file.
+        # The rows in the open file, and the measures and hazards of each of its row groups.
+        self._rows = 0
+        self._measures: list[Measures] = []
         self._hazards: list[Hazards] = []
 
-    def write(self, group: pa.Table, contents: _Contents, hazards: Hazards, sources: Sequence[Any]) -> None:
-        if not self._contents.rows:
-            self._path, self._map = self._new_path(), self._new_map() if self._new_map else None
-            if self._map:
-                self.opened.callback(self._map.close)
-            self._sink = _FooterHoldingStream(self.opened.enter_context(self._storage.create(self._path)))
-            self._stream = pa.PythonFile(self._sink, "w")
-            self._writer = pq.ParquetWriter(self._stream, group.schema, **self.properties.options(group))
-            self.opened.callback(self._abandon)
-        self._writer.write_table(group, len(group))
-        self._contents.add(contents)
+    def write(self, row_group: _RowGroup) -> None:
+        table = row_group.table
+        if not self._rows:
+            self._open(table)
+        self._writer.write_table(table, len(table))
         if self._map:
-            self._map.add(sources)
-        self._hazards.append(hazards)
-        self._rows_left -= len(group)
+            self._map.add(row_group.sources)
+        self._measures.append(row_group.measures)
+        self._hazards.append(row_group.hazards)
+        self._rows += len(table)
+        self._rows_left -= len(table)
         size = self._stream.tell()
         # If the manifests undercount the rows, the remaining size is unknown, so assume another whole file.
-        rest = size * self._rows_left / self._contents.rows if self._rows_left >= 0 else size
+        rest = size * self._rows_left / self._rows if self._rows_left >= 0 else size
         if size >= self.target_size and size + rest > _MAX_SIZE_FACTOR * self.target_size:
             self.close()
 
-    def _abandon(self) -> None:
-        """Closes the writer after a failure. Otherwise Arrow would write a footer when it is garbage collected."""
+    def _open(self, first_row_group: pa.Table) -> None:
+        self._path, self._map = self._new_path(), self._new_map() if self._new_map else None
+        if self._map:
+            self.opened.callback(self._map.close)
+        self._sink = _FooterHoldingStream(self.opened.enter_context(self._storage.create(self._path)))
+        self._stream = pa.BufferedOutputStream(pa.PythonFile(self._sink, "w"), _WRITE_BUFFER_BYTES)
+        self.opened.callback(self._close_stream)
+        options = self.format.properties.options(first_row_group, self.row_group_rows)
+        self._writer = pq.ParquetWriter(self._stream, first_row_group.schema, **options)
+        self.opened.callback(self._close_writer)
+
+    def _close_writer(self) -> None:
+        """After a failure, Arrow would otherwise write a footer when the writer is garbage collected."""
         with suppress(Exception):
             self._writer.close()
         self._writer.is_open = False
 
+    def _close_stream(self) -> None:
+        """Whatever is still buffered belongs to a file that has failed, and is dropped."""
+        self._sink.held = bytearray()
+        with suppress(Exception):
+            self._stream.close()
+
     def close(self) -> None:
-        contents, self._contents = self._contents, _Contents()
-        if not contents.rows:
+        """Finishes the open file, if there is one."""
+        if not self._rows:
             return
-        offset, key_values = self._stream.tell(), {"iceberg.schema": json.dumps(self._table_schema)}
+        offset, key_values = self._stream.tell(), dict(self.format.key_values)
         spans: RowMap = ()
         if self._map:
             spans = self._map.write_to(self._stream)
@@ -242,15 +254,19 @@ class RollingWriter:
         self._writer.add_key_value_metadata(key_values)
         self._sink.held = tail = bytearray()
         self._writer.close()
-        self._sink.file.write(amend_footer(bytes(tail), self.fields, self._hazards))
-        footer, size, self._hazards = self._writer.writer.metadata, self._sink.file.tell(), []
+        self._stream.flush()
+        self._sink.file.write(amend_footer(bytes(tail), self.format.schema.fields, self._hazards))
+        footer, size = self._writer.writer.metadata, self._sink.file.tell()
         self.opened.close()
+        self.outputs.append(Output(self._path, self._rows, size, self._details(footer, size), spans))
+        self._rows, self._measures, self._hazards = 0, [], []
 
-        groups = map(footer.row_group, range(footer.num_row_groups))
-        chunks = [[group.column(i) for i in range(footer.num_columns)] for group in groups]
-        sizes = [sum(chunk.total_compressed_size for chunk in column) for column in zip(*chunks, strict=True)]
-        starts = [first.dictionary_page_offset or first.data_page_offset for first, *_ in chunks]
-        details = self.metrics.describe(contents.rows, contents.measures, sizes)
-        if len(starts) == 1 or not self.properties.row_group_rows or size >= len(starts) * _LEAST_SPLIT_BYTES:
-            details["split_offsets"] = starts
-        self.outputs.append(Output(self._path, contents.rows, size, details, spans))
+    def _details(self, footer: pq.FileMetaData, size: int) -> Json:
+        row_groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+        details = self.format.metrics.describe(row_groups, self._measures)
+        if len(row_groups) == 1 or not self.row_group_rows or size >= len(row_groups) * _LEAST_SPLIT_BYTES:
+            first_chunks = (row_group.column(0) for row_group in row_groups)
+            details["split_offsets"] = [
+                chunk.dictionary_page_offset or chunk.data_page_offset for chunk in first_chunks
+            ]
+        return details

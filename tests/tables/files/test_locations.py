@@ -57,7 +57,7 @@ def test_a_compaction_writes_hashed_paths_that_verify(warehouse, layout):
     table = warehouse.create("db.t", {"id": "long", "p": "string"}, ["p"], version=3)
     table.append([(i, "a b") for i in range(2000)])
     table.set_properties(HASHED | (FLAT if layout == "flat" else {"write.data.path": f"{warehouse.root}/shared"}))
-    assert rewrite_all(table, target_file_size=6000).data_files_written > 1
+    assert rewrite_all(table, target_file_size=3000).data_files_written > 1
     assert_placed_as_by_java(table)
     assert eqdv(warehouse, "verify", "db.t").status == 0
 

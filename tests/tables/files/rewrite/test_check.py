@@ -67,7 +67,7 @@ def with_plain_names(monkeypatch):
 
 FAULTS = {
     "footer bounds of UUIDs": (with_options(write_statistics=True), "column u has bounds"),
-    "a dictionary of UUIDs": (with_options(use_dictionary=True), "column u has a dictionary"),
+    "a dictionary of UUIDs": (with_options(use_dictionary=["u"]), "column u has a dictionary"),
     "LZ4_RAW": (with_options(compression="lz4", compression_level=None), "has the codec LZ4"),
     "footer bounds without NaN": (with_footer(lambda tail, *_: tail), "column f has bounds"),
     "a low maximum in the footer": (with_footer(with_low_maximum), "column s has bounds"),

@@ -98,6 +98,43 @@ def test_the_metrics_and_the_parquet_types_are_javas(warehouse, properties):
         )
 
 
+@pytest.mark.parametrize("has_footer_bounds", [True, False])
+def test_bounds_span_row_groups_of_short_long_and_missing_text(warehouse, has_footer_bounds):
+    """The footer has no bounds for a row group whose least or greatest value is long."""
+    properties = {"write.parquet.row-group-size-bytes": 1, "write.parquet.stats-enabled.column.a": has_footer_bounds}
+    table = warehouse.create("db.t", {"a": "string", "s": {"b": "binary"}}, version=3)
+    rows = [("m", (b"m",)), (None, None), ("z" * 5000, (b"a" * 5000,)), ("c" * 1024, (b"x" * 1024,)), ("n", (None,))]
+    table.append(rows, format="avro")
+    table.set_properties(properties)
+    rewrite_all(table)
+    (entry,) = table.data_files()
+    assert footer(entry).num_row_groups == len(rows)
+    found = metrics(entry, [1, 3])
+    assert found["lowerBounds"] == {1: b"c" * 16, 3: b"a" * 16}
+    assert found["upperBounds"] == {1: b"z" * 15 + b"{", 3: b"x" * 15 + b"y"}
+    assert found["nullValueCounts"] == {1: 1, 3: 2}
+
+
+def test_the_metrics_are_the_same_without_statistics_in_the_footer(warehouse):
+    table, rows = every_type(warehouse)
+    table.append(rows)
+    rewrite_all(table)
+    ids = range(1, len(PRIMITIVES) + 1)
+    from_footer = metrics(table.data_files()[0], ids)
+    table.set_properties({f"write.parquet.stats-enabled.column.{name}": False for name in table.columns})
+    rewrite_all(table)
+    assert metrics(table.data_files()[0], ids) == from_footer
+
+
+def test_only_row_ids_are_delta_encoded(warehouse):
+    """Before Iceberg 1.10, Spark's vectorized reader would fail on any other column with that encoding."""
+    table = small_files(warehouse, files=2)
+    rewrite_all(table)
+    row_group = footer(table.data_files()[0]).row_group(0)
+    chunks = map(row_group.column, range(row_group.num_columns))
+    assert [chunk.path_in_schema for chunk in chunks if "DELTA_BINARY_PACKED" in chunk.encodings] == ["_row_id"]
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_nested_types_through_evolution(warehouse, format):
     types = iceberg("types.Types")
@@ -234,7 +271,7 @@ def test_files_roll_at_the_target_and_follow_the_parquet_properties(warehouse):
     (large,) = table.data_files()
     table.delete_positions({large: range(0, 3000, 7)})
     late = lambda: table.delete_positions({large: range(1, 3000, 11)})  # noqa: E731
-    report = compact_and_compare(table, target_file_size=12_000, meanwhile=late)
+    report = compact_and_compare(table, target_file_size=9000, meanwhile=late)
     files = table.data_files()
     assert len(files) == report.data_files_written > 2
     assert len(table.deleted_positions()) == len(files)
