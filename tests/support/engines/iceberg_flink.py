@@ -118,18 +118,49 @@ class UpsertSink:
 
 
 @contextlib.contextmanager
+def _queries(folder, catalog, mode):
+    folder = Path(folder).resolve()
+    planner = "org.apache.iceberg.flink.source.enumerator.ContinuousSplitPlannerImpl"
+    flags = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Dorg.slf4j.simpleLogger.log.{planner}=info"]
+    command = _java("Queries", folder, "1g", flags) + _arguments(catalog, "", {"execution.runtime-mode": mode}, {})
+    with private_network() as network, EngineProcess(network.command(*command), folder / "queries.log") as process:
+        yield process
+
+
+@contextlib.contextmanager
 def flink_sql(folder, catalog):
     """Gives a function that runs a batch query of one line, and returns its rows with every value as text."""
-    folder = Path(folder).resolve()
-    command = _java("Queries", folder, "1g", ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"])
-    command += _arguments(catalog, "", {}, {})
-    with private_network() as network, EngineProcess(network.command(*command), folder / "queries.log") as process:
+    with _queries(folder, catalog, "batch") as process:
 
         def sql(query):
             process.send(query)
             return [tuple(row) for row in process.receive(300)["rows"]]
 
         yield sql
+
+
+@contextlib.contextmanager
+def flink_stream(folder, catalog, query):
+    """Runs a streaming query of one line in the background."""
+    with _queries(folder, catalog, "streaming") as process:
+        process.send(query)
+        yield StreamingQuery(process)
+
+
+class StreamingQuery:
+    def __init__(self, process):
+        self._process = process
+        self._rows = []
+
+    def wait_for_snapshot(self, snapshot_id):
+        """Waits until the query's Iceberg source has planned everything up to this snapshot."""
+        self._process.wait_until(lambda: f"already enumerated: {snapshot_id}" in self._process.log.read_text())
+
+    def rows(self, count, timeout=120):
+        """The query's first `count` rows, with every value as text."""
+        while len(self._rows) < count:
+            self._rows.append(tuple(self._process.receive(timeout)["row"]))
+        return self._rows[:count]
 
 
 @dataclass(frozen=True)

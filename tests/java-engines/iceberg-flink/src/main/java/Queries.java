@@ -1,4 +1,5 @@
 import java.util.ArrayList;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.StringJoiner;
@@ -9,7 +10,10 @@ import org.apache.flink.table.catalog.CatalogDescriptor;
 import org.apache.flink.types.Row;
 import org.apache.iceberg.jdbc.JdbcCatalog;
 
-/** Runs each line of stdin as a batch query in Flink SQL, and replies with its rows. */
+/**
+ * Runs each line of stdin as a query in Flink SQL. A batch query has one reply with all its rows,
+ * and a streaming query has a reply for each row.
+ */
 public final class Queries {
   public static void main(String[] args) {
     Job.main(args, Queries::run);
@@ -18,8 +22,8 @@ public final class Queries {
   private static void run(Job job) throws Exception {
     Configuration config = Configuration.fromMap(job.withPrefix("flink."));
     TableEnvironment tables =
-        TableEnvironment.create(
-            EnvironmentSettings.newInstance().inBatchMode().withConfiguration(config).build());
+        TableEnvironment.create(EnvironmentSettings.newInstance().withConfiguration(config).build());
+    boolean isStreaming = job.text("flink.execution.runtime-mode").equals("streaming");
 
     Map<String, String> catalog = job.withPrefix("catalog.");
     catalog.put("type", "iceberg");
@@ -30,9 +34,14 @@ public final class Queries {
     tables.useCatalog("default");
 
     while (true) {
-      List<String> rows = new ArrayList<>();
-      tables.executeSql(job.nextCommand()).collect().forEachRemaining(row -> rows.add(json(row)));
-      Job.reply("{\"rows\": %s}", rows);
+      Iterator<Row> result = tables.executeSql(job.nextCommand()).collect();
+      if (isStreaming) {
+        result.forEachRemaining(row -> Job.reply("{\"row\": %s}", json(row)));
+      } else {
+        List<String> rows = new ArrayList<>();
+        result.forEachRemaining(row -> rows.add(json(row)));
+        Job.reply("{\"rows\": %s}", rows);
+      }
     }
   }
 
