@@ -10,12 +10,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from eqdv.tables.actions.changelog.log import Changelog
-from eqdv.tables.actions.changelog.record import ChangelogRecord, logs_of
+from eqdv.tables.actions.changelog.record import ChangelogRecord, announced_logs
 from eqdv.tables.actions.publish.hold import PREFIX, MirrorHold
 from eqdv.tables.actions.publish.lag import Lags, Published, lags_of
 from eqdv.tables.actions.publish.sources import PublishedFor, Source, is_published, seconds_behind
 from eqdv.tables.actions.publish.tag import Tag
-from eqdv.tables.catalogs import connect
 from eqdv.tables.catalogs.base import NoSuchTable
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.common.text import format_duration
@@ -157,11 +156,11 @@ def _find_mirrors(
 
 
 def _find_changelogs(table: Table, metadata: Metadata, branch: str, known: set[str], now: float) -> Iterator[Follower]:
-    for name in logs_of(metadata):
-        if name in known:
+    for log in announced_logs(metadata):
+        if (name := log.name) in known:
             continue
         try:
-            record = ChangelogRecord.of(connect.entry_beside(table.catalog_table, name)[0].load())
+            record = ChangelogRecord.of(log.entry(table.catalog_table).load())
         except NoSuchTable:
             continue
         except EqdvError as error:

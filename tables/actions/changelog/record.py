@@ -97,10 +97,6 @@ def announced_logs(source: Metadata) -> list[AnnouncedLog]:
     return [log for key in keys if (log := source.setting(key, parse, None))]
 
 
-def logs_of(source: Metadata) -> list[str]:
-    return [log.name for log in announced_logs(source)]
-
-
 def _format(fields: Json) -> str:
     return json.dumps({"version": _VERSION, **{name.replace("_", "-"): value for name, value in fields.items()}})
 

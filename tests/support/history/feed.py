@@ -48,7 +48,7 @@ def write_changelog(world, _):
     world.tell(f"eqdv writes the changelog: {errors or 'done'}")
     excuses = {Code.SNAPSHOT_NOT_FOUND} if world.past or not world.setup.has_refs else set()
     assert world.counts["wrong replies"] > wrong_replies or {error.code for error in errors} <= excuses, errors
-    world.counts["stops of the log"] += bool(errors)
+    world.counts["lost places of the log"] += any(error.code == Code.SNAPSHOT_NOT_FOUND for error in errors)
     warehouse = world.table.warehouse
     if errors and not warehouse.java.tableExists(iceberg("catalog.TableIdentifier").parse(LOG)):
         return

@@ -92,7 +92,9 @@ def damage_index(world, random):
 def status(world, _):
     run = _Run(world, "status")
     report = run.command("status", world.table.name, *(_ON_STAGING if STAGING in world.heads else []))
-    run.check(report)
+    # `status` finds a changelog by itself, and fails if that has lost its place.
+    is_log_lost = world.counts["lost places of the log"] and "changelog" in report.get("error", {}).get("message", "")
+    run.check(report, also=["snapshot-not-found"] if is_log_lost else [])
     run.check_unchanged()
     if run.is_undisturbed and report["outcome"] != "failed":
         assert report["equality_delete_files"] == len(world.equality_deletes(world.head(MAIN).id))
