@@ -95,7 +95,11 @@ def _mb_rewritten_in_a_week(table):
 
 
 def week(root, options):
-    """An unsorted table and a sorted one go through the `week` case. A third is sorted afresh, and gets no upserts."""
+    """An unsorted table and a sorted one go through the `week` case. A third is sorted afresh, and gets no upserts.
+
+    DuckDB parses the whole metadata file for each query, so the week's snapshots cost it time whatever the data files
+    are. To show that part, the aged table is also compared with itself after a full sort, which keeps its snapshots.
+    """
     new_table = partial(_new_table, root, WORKLOAD)
     with new_table() as unsorted, new_table() as aged, new_table() as fresh:
         for table in (aged, fresh):
@@ -104,18 +108,29 @@ def week(root, options):
         unsorted_mb, sorted_mb = map(_mb_rewritten_in_a_week, (unsorted, aged))
         ids = pq.read_table(local_path(fresh.table.data_files()[0].path), columns=["id"])["id"]
         keys = ids.take(np.linspace(1000, len(ids) - 1000, _KEYS, dtype=int)).to_pylist()
-        folder, locations = aged.warehouse.root.parent, [table.table.metadata_location for table in (aged, fresh)]
-        with duck.session(folder) as sql:
-            duckdb = _aged_over_fresh(sql, [f"iceberg_scan('{local_path(place)}')" for place in locations], keys)
-        aged.warehouse.register(f"{NAME}_fresh", locations[1])
+        folder = aged.warehouse.root.parent
+        aged.warehouse.register(f"{NAME}_fresh", fresh.table.metadata_location)
         with spark(folder / "spark", aged.warehouse.pyiceberg(), memory="2g") as session:
             in_spark = _aged_over_fresh(session.sql, [NAME, f"{NAME}_fresh"], keys)
         return {
             "rows_of_data_files": sorted(file.record_count for file in aged.table.data_files()),
             "mb_rewritten": {"unsorted": unsorted_mb, "sorted": sorted_mb},
             "bytes_rewritten_over_unsorted": sorted_mb / unsorted_mb,
-            "duckdb_aged_over_fresh": duckdb,
             "spark_aged_over_fresh": in_spark,
+            **_in_duckdb(folder, aged, fresh, keys),
+        }
+
+
+def _in_duckdb(folder, aged, fresh, keys):
+    def current_scan(table):
+        return f"iceberg_scan('{local_path(table.table.metadata_location)}')"
+
+    aged_scan = current_scan(aged)
+    _run(api.compact, aged, rewrite_all=True)
+    with duck.session(folder) as sql:
+        return {
+            f"duckdb_aged_over_{name}": _aged_over_fresh(sql, [aged_scan, current_scan(table)], keys)
+            for name, table in (("fresh", fresh), ("itself_sorted_afresh", aged))
         }
 
 

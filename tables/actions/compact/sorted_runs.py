@@ -29,7 +29,8 @@ _MOST_GROUP_BYTES = 4 << 30
 # With fewer rows than this, a lookup reads too little for a sort, or a merge of runs, to pay.
 _ROWS_WORTH_SORTING, _ROWS_WORTH_MERGING = 1 << 16, 1 << 18
 # A small run above the largest joins a merge unless it is more than this many times the smaller runs together.
-_SMALL_RUN_RATIO = 4
+# A higher ratio saves a lookup few more runs, and rewrites many more bytes.
+_SMALL_RUN_RATIO = 2
 
 _range_of = attrgetter("key_range")
 

@@ -203,8 +203,8 @@ def test_upserts_are_merged_with_each_other_and_the_run_below_is_left_alone(ware
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("rows", "merged"), [(3000, 5), (6000, 0)])
-def test_a_small_run_joins_a_merge_of_runs_that_are_a_quarter_of_its_size(warehouse, rows, merged):
+@pytest.mark.parametrize(("rows", "merged"), [(1500, 5), (3500, 0)])
+def test_a_small_run_joins_a_merge_of_runs_that_are_half_its_size(warehouse, rows, merged):
     table, random = shuffled(warehouse, files=0), Random(0)
     for count in (20_000, rows, 200, 200, 200, 200):
         add_ids(table, random.sample(range(10**9), count))
