@@ -1,6 +1,9 @@
 # Build the image from examples/Dockerfile, push it to your registry, and then:
 #   kubectl create secret generic eqdv-catalog --from-file=.pyiceberg.yaml
 #   kubectl apply -f examples/deployment.yaml
+#
+# The limits are for a fleet of up to 50 tables, with 25,000 snapshots each and 200,000,000 rows in all. That many
+# snapshots add up in five days, which is the default retention, if a writer commits three times a minute.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -53,13 +56,15 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 10
             failureThreshold: 4
-          # eqdv reads the container's limit, and shares it among the tables.
+          # eqdv reads the container's memory limit, and shares it among the tables.
+          # The ephemeral storage is that of the two volumes below, and room for the log.
           resources:
-            requests: { cpu: "2", memory: 2Gi }
-            limits: { memory: 2Gi }
+            requests: { cpu: "2", memory: 2Gi, ephemeral-storage: 41Gi }
+            limits: { memory: 2Gi, ephemeral-storage: 41Gi }
           securityContext:
             allowPrivilegeEscalation: false
           volumeMounts:
+            # The running job takes up changed credentials from here. With a subPath, the file would never change.
             - name: catalog
               mountPath: /etc/eqdv
               readOnly: true
@@ -72,8 +77,11 @@ spec:
           secret:
             secretName: eqdv-catalog
         # It outlasts a restart of the container. To outlast the pod, use a claim or an s3:// location.
+        # An index takes up to 32 bytes a row for UUID keys, and a merge may hold a second copy for a while.
         - name: index
-          emptyDir: {}
+          emptyDir: { sizeLimit: 16Gi }
         # After a kill, the next container finds here which work was running, and does the other tables first.
+        # Two sorted compactions may spill here at once. Each has up to 4 GiB of files, and this allows for rows that
+        # take three times that. Neither volume may be in memory, or its files would count against the memory limit.
         - name: temporary
-          emptyDir: {}
+          emptyDir: { sizeLimit: 24Gi }

@@ -79,6 +79,7 @@ class PrometheusMetrics:
             Gauge("eqdv_heartbeat_timestamp_seconds", "When the job gave these.", registry=registry).set_function(
                 clock.time
             )
+            Gauge("eqdv_start_timestamp_seconds", "When the job started.", registry=registry).set(clock.time())
         self._tables: set[str] = set()
         # By the gauge's name and the table.
         self._lags: dict[tuple[str, str], _Lag] = {}

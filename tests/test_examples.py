@@ -10,6 +10,8 @@ import yaml
 
 from eqdv.pipeline.cli.main import build_parser
 from eqdv.pipeline.metrics import HEALTH_PATH
+from eqdv.tables.common.memory import MAINTENANCE_AT_ONCE, StreamMemory, working_memory
+from eqdv.tables.common.text import parse_count, parse_size
 from support.jvm import CHECKOUT
 
 EXAMPLES = CHECKOUT / "examples"
@@ -75,6 +77,27 @@ def test_the_deployments_probes_reach_the_port_that_the_stream_serves():
     for probe in (container["startupProbe"]["httpGet"], container["livenessProbe"]["httpGet"]):
         assert (probe["path"], ports[probe["port"]]["containerPort"]) == (HEALTH_PATH, args.metrics_port)
     assert args.metrics_host == "0.0.0.0"
+
+
+def test_the_deployments_limits_have_room_for_the_fleet_that_it_names():
+    """The costs of a snapshot and of a row are those that the manual gives."""
+    text = (EXAMPLES / "deployment.yaml").read_text()
+    named = re.search(r"(\S+) tables, with (\S+) snapshots each and (\S+) rows", text)
+    tables, snapshots, rows = map(parse_count, named.groups())
+    pod = yaml.safe_load(text)["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    limits = {name: parse_size(f"{size}B") for name, size in container["resources"]["limits"].items()}
+    folders = {volume["name"]: volume["emptyDir"] for volume in pod["volumes"] if "emptyDir" in volume}
+    disks = {name: parse_size(f"{folder['sizeLimit']}B") for name, folder in folders.items()}
+
+    large_tasks = working_memory(limits["memory"])
+    assert tables * snapshots * 250 + large_tasks + sum(StreamMemory.within(limits["memory"])) < limits["memory"]
+    assert disks["index"] >= 2 * 32 * rows
+    assert disks["temporary"] >= MAINTENANCE_AT_ONCE * 3 * parse_size("4GiB")
+    assert sum(disks.values()) < limits["ephemeral-storage"]
+    assert container["resources"]["limits"].items() <= container["resources"]["requests"].items()
+    assert not any("medium" in folder for folder in folders.values())
+    assert not any("subPath" in mount for mount in container["volumeMounts"])
 
 
 def test_the_dockerfile_copies_all_that_the_package_needs():

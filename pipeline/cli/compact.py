@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from eqdv.pipeline.cli import arguments, many
+from eqdv.pipeline.cli import arguments, many, output
 from eqdv.tables.actions.compact.report import CompactionReport
 from eqdv.tables.common.text import format_moment, plural
 
@@ -52,7 +52,7 @@ def _describe(report: CompactionReport) -> Iterator[str]:
 
 def _change(figures: dict[str, Any], is_estimate: bool) -> str:
     return (
-        f"{plural(figures['data_files_compacted'], 'data file')} ({figures['bytes_compacted'] / 1e6:,.1f} MB) with "
-        f"{'about ' * is_estimate}{figures['data_files_written']:,} ({figures['bytes_written'] / 1e6:,.1f} MB), "
+        f"{plural(figures['data_files_compacted'], 'data file')} ({output.size(figures['bytes_compacted'])}) with "
+        f"{'about ' * is_estimate}{figures['data_files_written']:,} ({output.size(figures['bytes_written'])}), "
         f"less {plural(figures['rows_dropped'], 'dead row')}"
     )

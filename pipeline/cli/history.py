@@ -43,7 +43,7 @@ def _describe(report: "HistoryReport", limit: int | None, lists_publications: bo
         yield from output.columns(headings, map(_row, shown), expendable=(">BEHIND", "SNAPSHOT"), indent=2)
     if publications:
         last = format_moment(publications[-1].committed_at)
-        yield f"{plural(len(publications), 'publication')} to a tag or a mirror, the last at {last} (see --all)."
+        yield f"{plural(len(publications), 'publication')}, the last at {last} (see --all)."
     if report.known_since and not cut:
         yield f"What came before {format_moment(report.known_since)} has expired."
 

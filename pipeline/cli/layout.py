@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 _GAP = "  "
 # A command that the user may paste: one in back-ticks, or one that ends a line and has a label or an indent before it.
 _COMMAND = r"`eqdv [^`]*`\S*|(?<=  )eqdv [a-z]+ .*"
-_WORD_OR_COMMAND = re.compile(rf" *(?:{_COMMAND}|[^ ]+)")
+# A flag stays with its number, as in `--from 42`.
+_WORD_OR_COMMAND = re.compile(rf" *(?:{_COMMAND}|--[a-z-]+ \d[^ ]*|[^ ]+)")
 _SHELL_WORD = re.compile(r""" *(?:'[^']*'|"[^"]*"|[^ ])+""")
 # The start of a line up to its last column, as in "  Data files        12, of which".
 _LABELS = re.compile(r" *(?:\S+(?: \S+)*  +)+")
@@ -31,16 +32,18 @@ def wrap(line: str, width: int, indent: int | None = None) -> Iterator[str]:
     if indent is None:
         labels = len(found[0]) if (found := _LABELS.match(line)) else width
         indent = labels if labels <= width // 3 else len(line) - len(line.lstrip(" ")) + len(_GAP)
-    margin, current = " " * indent, ""
+    current = ""
     for piece in _WORD_OR_COMMAND.findall(line):
-        is_long_command = " " in piece.strip(" ") and width_of(margin + piece.strip(" ")) > width
+        is_long_command = " " in piece.strip(" ") and indent + width_of(piece.strip(" ")) > width
         for number, word in enumerate(_SHELL_WORD.findall(piece) if is_long_command else [piece]):
-            is_label = number == 0 and width_of(current + word) - width_of(word.lstrip(" ")) <= indent
-            if current and not is_label and width_of(current + word) > width - len(" \\") * is_long_command:
-                yield current + " \\" * (number > 0)
-                current = margin + word.lstrip(" ")
-            else:
+            bare, room = word.lstrip(" "), width - len(" \\") * is_long_command
+            if width_of(current + word) <= room:
                 current += word
+                continue
+            if current:
+                yield current + " \\" * (number > 0)
+            # A long word, such as a path, gives up as much of the indent as it needs.
+            current = " " * max(min(indent, room - width_of(bare)), 0) + bare
     yield current
 
 

@@ -102,7 +102,7 @@ def describe(report: Report) -> list[str]:
     if report.data_files_compacted:
         lines.append(
             f"{'Compacted' if done else 'Would compact'} {plural(report.data_files_compacted, 'data file')} into "
-            f"{report.data_files_written:,} ({report.bytes_written / 1e6:,.1f} MB), "
+            f"{report.data_files_written:,} ({output.size(report.bytes_written)}), "
             f"less {plural(report.rows_dropped, 'dead row')}."
         )
     if report.manifests_merged:
@@ -110,7 +110,7 @@ def describe(report: Report) -> list[str]:
     if Action.EXPIRE in report.actions:
         lines.append(
             f"{'Expired' if done else 'Would expire'} {plural(report.snapshots_expired, 'snapshot')}, "
-            f"with {report.bytes_deleted / 1e6:,.1f} MB of files."
+            f"with {output.size(report.bytes_deleted)} of files."
         )
     return lines + reason
 
@@ -123,6 +123,6 @@ def _conversion(report: Report, done: bool) -> list[str]:
         f"{plural(report.equality_delete_files_removed, 'equality delete file')} "
         f"with {plural(report.rows_deleted, 'position')} in {plural(report.delete_files_written, 'file')}; "
         f"{report.equality_delete_files_remaining:,} left.",
-        f"Read the keys of {plural(report.data_files_read, 'data file')} ({report.bytes_read / 1e6:,.1f} MB), "
+        f"Read the keys of {plural(report.data_files_read, 'data file')} ({output.size(report.bytes_read)}), "
         f"and skipped {report.data_files_skipped:,}.",
     ]

@@ -108,7 +108,7 @@ def test_shows_what_was_published(warehouse):
     convert(warehouse, table, mirror="db.clean")
     count, _, conversion, folded = eqdv(warehouse, "history", "db.t", "--limit", 1).stdout.splitlines()
     assert (count, conversion.split()[1]) == ("db.t: 1 action by eqdv, besides publications.", "convert")
-    assert folded.startswith("  2 publications to a tag or a mirror, the last at ")
+    assert folded.startswith("  2 publications, the last at ")
     *_, empty, clean = eqdv(warehouse, "history", "db.t", "--all").stdout.splitlines()
     assert "an empty snapshot" in empty
     assert "without equality deletes" in clean

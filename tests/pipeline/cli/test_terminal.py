@@ -88,6 +88,11 @@ def test_a_command_that_is_too_long_for_a_line_can_still_be_pasted():
     ]
 
 
+def test_a_long_word_gives_up_its_indent_and_a_flag_keeps_its_value():
+    assert list(layout.wrap("  Kafka:  a.very.long.setting=1", 24)) == ["  Kafka:", "   a.very.long.setting=1"]
+    assert list(layout.wrap("Resume with --from 12345.", 20)) == ["Resume with", "  --from 12345."]
+
+
 def test_wide_characters_count_twice():
     assert list(layout.wrap("注文 注文 注文", 10)) == ["注文 注文", "  注文"]
 
