@@ -156,14 +156,15 @@ def _lineage(source: Input, position: int, row_ids: pa.Array, last_updated: pa.A
     rows = len(row_ids)
     if source.first_row_id is not None and row_ids.null_count:
         first = source.first_row_id + position
-        row_ids = _or_inherited(row_ids, np.arange(first, first + rows))
+        row_ids = _or_inherited(row_ids, pa.arange(first, first + rows))
     if last_updated.null_count:
-        last_updated = _or_inherited(last_updated, np.full(rows, source.file.sequence_number, np.int64))
+        inherited = pa.repeat(pa.scalar(source.file.sequence_number, pa.int64()), rows)
+        last_updated = _or_inherited(last_updated, inherited)
     return row_ids, last_updated
 
 
-def _or_inherited(stored: pa.Array, inherited: NDArray[np.int64]) -> pa.Array:
-    return pa.array(inherited) if stored.null_count == len(stored) else pc.coalesce(stored, pa.array(inherited))
+def _or_inherited(stored: pa.Array, inherited: pa.Array) -> pa.Array:
+    return inherited if stored.null_count == len(stored) else pc.coalesce(stored, inherited)
 
 
 def _most_rows(evolution: Evolution, memory: int) -> int:
