@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
+from uuid import uuid4
 
 from eqdv.tables.common.errors import Code, EqdvError, Inapplicable, WrongArgument, as_eqdv_error
 from eqdv.tables.common.text import plural
@@ -46,15 +47,21 @@ def run_on_each(
     `work` is a public function, which accepts a TableRef as its table. A wrong argument is raised at once, since it
     would be wrong for every table.
     """
+    # The patterns' tables get one run id, so they share a connection to a catalog for as long as it is held here.
+    # Named tables connect side by side, since nothing has shown yet that their catalog answers.
+    run_id, connections = uuid4().hex, set[object]()
 
     def one(member: Member) -> TableResult[R]:
+        ref = member.ref if member.is_named else replace(member.ref, run_id=run_id)
         try:
-            table = member.ref.open()  # While this reference is held, `work` gets the same open table.
+            table = ref.open()  # While this reference is held, `work` gets the same open table.
+            if not member.is_named:
+                connections.add(table.catalog_table.connection)
             if not is_taken(member, table, opted_in=opted_in, with_disabled=with_disabled):
                 return TableResult.left_out(member.label)
             # A lone table gets its resolved name. Labels are made before any name is resolved, and only serve to tell
             # tables apart.
-            return TableResult.of(member.label if len(fleet.members) > 1 else table.name, work(member.ref), None)
+            return TableResult.of(member.label if len(fleet.members) > 1 else table.name, work(ref), None)
         except WrongArgument:
             raise
         except Exception as failure:

@@ -92,6 +92,11 @@ class KnownEntries:
                     self._summaries.pop((dropped, is_pointer_only), None)
         return known[1]
 
+    def has_summary(self, identifier: Identifier, storage: Storage | None) -> bool:
+        """Whether `summary` can answer without a request."""
+        known = self._summaries.get((identifier, storage is None))
+        return known is not None and not self._is_stale(known[0])
+
     def summary(
         self, catalog: Catalog, identifier: Identifier, storage: Storage | None, *, afresh: bool = False
     ) -> EntrySummary | None:

@@ -80,6 +80,9 @@ class Neighbours:
         self._metadata = metadata
         self._budget = budget
         self._locations_only = locations_only
+        # Where other entries' metadata files are read. Without it, only their pointers are.
+        self._storage = None if locations_only else table.storage
+        self._known = cache(partial(_known_entries, table))
         self._hash = cache(NeededFiles().hash)
         self._connections: list[connect.Connection] = []
         # For each namespace or table that could not be looked at, the reason.
@@ -145,7 +148,14 @@ class Neighbours:
     @cached_property
     def _entries(self) -> list[_Entry]:
         this, location = self._table.catalog_table, self._metadata.table_location
-        entries = list(filter(None, in_threads(self._look_at, self._candidates(), _CATALOG_THREADS)))
+        candidates = self._candidates()
+        # After a run's first table, nearly all summaries are known, and threads would cost more than the lookups.
+        unknown = [
+            (catalog, name) for catalog, name in candidates if not self._known(catalog).has_summary(name, self._storage)
+        ]
+        fetched = dict(zip(unknown, in_threads(self._look_at, unknown, _CATALOG_THREADS), strict=True))
+        found = (fetched[candidate] if candidate in fetched else self._look_at(candidate) for candidate in candidates)
+        entries = list(filter(None, found))
         for (catalog, *identifier), pointer in this.pointers_into(location).items():
             if is_within(pointer, location):
                 name = format_name(identifier if catalog == this.catalog.name else [catalog, *identifier])
@@ -156,8 +166,7 @@ class Neighbours:
         catalog, identifier = candidate
         is_elsewhere = catalog is not self._table.catalog_table.catalog
         name = format_name((catalog.name, *identifier) if is_elsewhere else identifier)
-        storage = None if self._locations_only else self._table.storage
-        look = partial(self._known(catalog).summary, catalog, identifier, storage)
+        look = partial(self._known(catalog).summary, catalog, identifier, self._storage)
         summary = look()
         if summary and (self._is_twin(summary) or self._is_lagging_mirror(summary)):
             summary = look(afresh=True)
@@ -208,17 +217,6 @@ class Neighbours:
                     raise EqdvError(error.code, f"eqdv cannot tell which files {ref.name} needs. {error}") from error
                 self.unseen[ref.name] = error
 
-    def _known(self, catalog: Catalog) -> KnownEntries:
-        with _lock:
-            if companions := self._table.companions:
-                known = _known_by_run.setdefault(companions[0].run_id, {})
-                _known_by_run.move_to_end(companions[0].run_id)
-                if len(_known_by_run) > _RUNS_REMEMBERED:
-                    _known_by_run.popitem(last=False)
-            else:
-                known = _known_by_table.setdefault(self._table.catalog_table, {})
-            return known.setdefault(catalog.name.lower(), KnownEntries(self._table.clock))
-
     def _owners_in_storage(self, folders: Sequence[str]) -> dict[str, str]:
         entry, now, location = self._table.catalog_table, self._table.clock.monotonic(), self._metadata.table_location
         known = _folders_by_table.get(entry)
@@ -242,6 +240,18 @@ class Neighbours:
         parents = {separator.join(namespace) + suffix for separator in "/." for suffix in ("", ".db")}
         is_plain = not any("/" in part for part in entry.identifier)
         return is_plain and any(location == f"{resolved_folder(warehouse)}{parent}/{name}" for parent in parents)
+
+
+def _known_entries(table: Table, catalog: Catalog) -> KnownEntries:
+    with _lock:
+        if companions := table.companions:
+            known = _known_by_run.setdefault(companions[0].run_id, {})
+            _known_by_run.move_to_end(companions[0].run_id)
+            if len(_known_by_run) > _RUNS_REMEMBERED:
+                _known_by_run.popitem(last=False)
+        else:
+            known = _known_by_table.setdefault(table.catalog_table, {})
+        return known.setdefault(catalog.name.lower(), KnownEntries(table.clock))
 
 
 def delete_unlogged_versions(table: Table, base: Metadata) -> None:

@@ -34,6 +34,7 @@ def is_within(location: str, folder: str) -> bool:
     return canonical_folder(location).startswith(canonical_folder(folder))
 
 
+@lru_cache(maxsize=4096)
 def canonical_folder(folder: str) -> str:
     """The loose spelling that `is_within` compares. It ends with a slash."""
     return f"{_bucket(folder)}{_canonical_folder(folder + '/')}/"

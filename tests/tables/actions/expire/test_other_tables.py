@@ -454,9 +454,12 @@ def test_the_requests_of_a_run_grow_with_its_tables_and_not_with_their_square(wa
 
     def counting(owner, name):
         method = getattr(owner, name)
-        return mock.patch.object(owner, name, lambda *arguments: requests.update([name]) or method(*arguments))
+        return mock.patch.object(
+            owner, name, lambda *given, **named: requests.update([name]) or method(*given, **named)
+        )
 
     with (
+        counting(SqlCatalog, "__init__"),
         counting(SqlCatalog, "list_tables"),
         counting(SqlTable, "read_pointer"),
         counting(Storage, "read"),
@@ -465,6 +468,7 @@ def test_the_requests_of_a_run_grow_with_its_tables_and_not_with_their_square(wa
         run = eqdv(warehouse, "expire", "db.*", "--older-than", "0s", "--json")
 
     assert [line["manifest_lists_deleted"] for line in run.json_lines] == [1] * count
+    assert requests["__init__"] <= 3  # The pattern is expanded twice, and one connection serves all the tables.
     assert requests["list"] <= count  # For the index's folder.
     assert requests["list_tables"] <= 2 * count + 2
     assert requests["read_pointer"] <= 10 * count
