@@ -63,6 +63,13 @@ def ancestor_headers(metadata: Metadata, snapshot_id: int | None) -> Iterator[Sn
         snapshot_id = header.parent_id
 
 
+def newest_ancestor(metadata: Metadata, head: Snapshot | None, test: Callable[[Snapshot], bool]) -> Snapshot | None:
+    """The first of `ancestors` that passes a test. The test must be a module-level function, as for `labelled`."""
+    return metadata.first_labelled(
+        test, (header.id for header in ancestor_headers(metadata, head.id if head else None))
+    )
+
+
 def listed_path(metadata: Metadata, branch: str) -> tuple[list[int], bool]:
     """The ids of a branch's ancestors, newest first, and whether the oldest names a parent that has expired."""
     head = metadata.head(branch)

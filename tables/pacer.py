@@ -34,6 +34,8 @@ _REMEMBERED_COMMITS = 64
 _HISTORY_LENGTH = 256
 # The actions of snapshots that only ever share a commit with another snapshot, as clean snapshots do too.
 _COMPANIONS, _CLEAN_SNAPSHOT_KEY = (PRELUDE, "marks", "guard"), "eqdv.source-sequence-number"
+# The label of all those snapshots.
+_COMPANION = "companion"
 
 _log = logging.getLogger(__name__)
 
@@ -59,11 +61,10 @@ class CommitHistory(NamedTuple):
 
     @classmethod
     def of(cls, metadata: Metadata) -> "CommitHistory":
-        actions, companions = metadata.labelled(_action_of), metadata.labelled(_is_companion)
-        by_action = defaultdict(list)
+        actions, by_action = metadata.labelled(_action_of), defaultdict(list)
         for header in metadata.snapshots.headers():
-            if header.id not in companions:
-                by_action[actions.get(header.id)].append((header.sequence_number, header.timestamp_ms, header.id))
+            by_action[actions.get(header.id)].append((header.sequence_number, header.timestamp_ms, header.id))
+        by_action.pop(_COMPANION, None)
         last = {
             action: [PastCommit(number, ms / 1000, key, action) for number, ms, key in sorted(rows)[-_HISTORY_LENGTH:]]
             for action, rows in by_action.items()
@@ -73,11 +74,8 @@ class CommitHistory(NamedTuple):
 
 
 def _action_of(snapshot: Snapshot) -> str:
-    return str(snapshot.summary.get(ACTION) or "")
-
-
-def _is_companion(snapshot: Snapshot) -> bool:
-    return snapshot.summary.get(ACTION) in _COMPANIONS or _CLEAN_SNAPSHOT_KEY in snapshot.summary
+    action = str(snapshot.summary.get(ACTION) or "")
+    return _COMPANION if action in _COMPANIONS or _CLEAN_SNAPSHOT_KEY in snapshot.summary else action
 
 
 def quiet_seconds(times: Sequence[float], now: float) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 
 from eqdv.tables.actions.convert.converter import OLDEST_CHANGE, ROWS_DELETED
 from eqdv.tables.actions.expire.log import logged_expiries
@@ -70,8 +71,7 @@ def history(table: Table, since: datetime | None, limit: int | None) -> HistoryR
     metadata = table.load()
     target = Settings().branches_for(metadata).target
     others = [name for name, ref in sorted(metadata.refs.items()) if ref["type"] == "branch" and name != target]
-    snapshots = {key: Snapshot.of(record) for key, record in metadata.snapshots.items()}
-    branches, known_since = dict[int, str](), None
+    snapshots, branches, known_since = dict[int, Snapshot](), dict[int, str](), None
     for branch in [target] * (target in metadata.refs) + others:
         # The lineage continues through expired snapshots, as far as a few earlier metadata files describe them.
         lineage = table.history(metadata).short_lineage(metadata.head(branch))
@@ -84,7 +84,10 @@ def history(table: Table, since: datetime | None, limit: int | None) -> HistoryR
         else:
             if branch == target and lineage.parent_of(oldest := lineage.traced[-1]) != BEGINNING:
                 known_since = moment_of(oldest.timestamp_ms)
-    ours = sorted(filter(_is_action, snapshots.values()), key=lambda snapshot: snapshot.sequence_number)
+    rest = (header for header in metadata.snapshots.headers() if header.id not in snapshots)
+    recent = [header.id for header in rest if not since or moment_of(header.timestamp_ms) >= since]
+    found = chain(snapshots.values(), map(Snapshot.of, metadata.snapshots.records_of(recent)))
+    ours = sorted(filter(_is_action, found), key=lambda snapshot: snapshot.sequence_number)
     events = [*(_event(snapshot, branches.get(snapshot.id)) for snapshot in ours), *_expiries(metadata)]
     events = sorted(
         (event for event in events if not since or event.committed_at >= since), key=lambda event: event.committed_at

@@ -22,7 +22,7 @@ from eqdv.tables.files.reader import is_cheap_to_probe, probe, scan_columns
 from eqdv.tables.settings import Settings
 from eqdv.tables.spec.columns import Column
 from eqdv.tables.spec.entries import ContentFile, Entry
-from eqdv.tables.spec.metadata import Metadata, Snapshot
+from eqdv.tables.spec.metadata import Metadata
 from eqdv.tables.staging.progress import is_conversion
 from eqdv.tables.table import Table
 
@@ -208,9 +208,9 @@ def _delete(metadata: Metadata, delete: ContentFile) -> Delete:
     kind = "equality-delete" if delete.equality_ids else "deletion-vector" if delete.is_vector else "position-delete"
     # A conversion's delete files have its sequence number, but the id of its prelude.
     numbered = (
-        Snapshot.of(s) for s in metadata.snapshots.values() if s.get("sequence-number") == delete.sequence_number
+        header.id for header in metadata.snapshots.headers() if header.sequence_number == delete.sequence_number
     )
-    if not delete.equality_ids and (conversion := next(filter(is_conversion, numbered), None)):
+    if not delete.equality_ids and (conversion := metadata.first_labelled(is_conversion, numbered)):
         delete = delete._replace(snapshot_id=conversion.id)
     committed_at = _committed_at(metadata, delete)
     return Delete(kind=kind, file=delete.path, snapshot_id=delete.snapshot_id, committed_at=committed_at)

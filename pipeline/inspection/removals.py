@@ -16,7 +16,7 @@ from eqdv.pipeline.inspection.promotions import is_promotion, promoted_commits
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.files.projection import Batch
 from eqdv.tables.files.reader import scan_columns
-from eqdv.tables.history import ancestors
+from eqdv.tables.history import ancestor_headers
 from eqdv.tables.live import applicable
 from eqdv.tables.spec.columns import Column, key_columns
 from eqdv.tables.spec.entries import GLOBAL_SCOPE, Content, ContentFile, Entry, FileId
@@ -47,7 +47,7 @@ class Removals:
         self._table = table
         self._metadata = metadata
         self._branch = branch
-        self._history = list(ancestors(metadata, metadata.head(branch)))
+        self._history = list(ancestor_headers(metadata, metadata.ref_id(branch)))
         self._read = read
         self._positions: dict[ContentFile, list[int]] = defaultdict(list)
         for version in versions:
@@ -58,16 +58,17 @@ class Removals:
 
     def now(self, version: Version) -> list[ContentFile]:
         """The deletes that hide this version of the row now, oldest first."""
-        return self._in(self._history[0], version)
+        return self._in(self._history[0].id, version)
 
     def first(self, version: Version) -> ContentFile:
         """For a deleted row, the oldest delete that the retained snapshots still show."""
         added = version.entry.file_sequence_number or version.file.sequence_number
-        since = list(takewhile(lambda s: s.sequence_number >= added, self._history))[::-1]
+        since = [header.id for header in takewhile(lambda header: header.sequence_number >= added, self._history)][::-1]
         # A binary search works, since along one line of history a deleted row stays deleted.
-        snapshot = since[bisect_left(since, True, hi=len(since) - 1, key=lambda s: bool(self._in(s, version)))]
+        snapshot_id = since[bisect_left(since, True, hi=len(since) - 1, key=lambda key: bool(self._in(key, version)))]
+        snapshot = Snapshot.of(self._metadata.snapshots[snapshot_id])
         staged = self._staged(snapshot, version) if is_promotion(snapshot) else []
-        return (staged or self._in(snapshot, version))[0]
+        return (staged or self._in(snapshot_id, version))[0]
 
     def _staged(self, promotion: Snapshot, version: Version) -> list[ContentFile]:
         with suppress(EqdvError):  # Staged snapshots may expire once they are promoted.
@@ -81,11 +82,11 @@ class Removals:
             return sorted([*equality, *positions], key=_age)
         return []
 
-    def _in(self, snapshot: Snapshot, version: Version) -> list[ContentFile]:
-        if snapshot.id not in self._deletes:
-            live = self._table.live(self._metadata, snapshot, deletes_only=True)
-            self._deletes[snapshot.id] = [*live.equality_deletes, *live.position_deletes]
-        deletes, data = self._deletes[snapshot.id], version.file
+    def _in(self, snapshot_id: int, version: Version) -> list[ContentFile]:
+        if snapshot_id not in self._deletes:
+            live = self._table.live(self._metadata, self._metadata.snapshot(snapshot_id), deletes_only=True)
+            self._deletes[snapshot_id] = [*live.equality_deletes, *live.position_deletes]
+        deletes, data = self._deletes[snapshot_id], version.file
         positions = self._naming(applicable(data, self._naming(deletes, data)), data, version.position)
         return sorted([*self._equality(deletes, version.entry, version.position), *positions], key=_age)
 

@@ -10,7 +10,7 @@ from eqdv.pipeline.inspection.status_report import Committed, KeySetBacklog, Pub
 from eqdv.tables.actions.convert.poll import check_backlog
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.common.text import moment_of
-from eqdv.tables.history import ancestors
+from eqdv.tables.history import newest_ancestor
 from eqdv.tables.pause import QUIET_WINDOW
 from eqdv.tables.properties import property_warnings
 from eqdv.tables.settings import Settings
@@ -53,7 +53,6 @@ def status(table: Table, settings: Settings, max_lag: float | None = None, now: 
     except EqdvError as error:  # The report must still show the lag.
         fault = fault or error
     kinds = set(_kinds(metadata.schema))
-    compactions = (s for s in ancestors(metadata, target.head) if _is_compaction(s))
     states = {"failed": fault, "lagging": is_lagging, "stale": followers.is_any_stale, "growing": figures.is_growing}
     return StatusReport(
         table=table.name,
@@ -74,7 +73,7 @@ def status(table: Table, settings: Settings, max_lag: float | None = None, now: 
         position_delete_files=len(position_files),
         position_delete_rows=_rows(position_files),
         last_conversion=_committed(target.last_conversion, now),
-        last_compaction=_committed(next(compactions, None), now),
+        last_compaction=_committed(newest_ancestor(metadata, target.head, _is_compaction), now),
         reader_needs=(
             f"format-v{metadata.format_version}",
             *(["equality-deletes"] if deletes else []),

@@ -12,7 +12,7 @@ from eqdv.tables.commits.snapshots import NewSnapshot, Operation, new_snapshot_i
 from eqdv.tables.commits.transaction import Commit, Transaction, update_metadata
 from eqdv.tables.common.errors import Code, EqdvError, Inapplicable
 from eqdv.tables.common.text import plural
-from eqdv.tables.history import BEGINNING, Answer, History, ancestors
+from eqdv.tables.history import BEGINNING, Answer, History, ancestors, newest_ancestor
 from eqdv.tables.sinks import marks_to_carry
 from eqdv.tables.spec.entries import Content
 from eqdv.tables.spec.metadata import Json, Metadata, Snapshot
@@ -110,7 +110,11 @@ def _starts_with_snapshot(table: Table, metadata: Metadata, branches: Branches) 
     head = metadata.head(branches.target)
     if branches.staging in metadata.refs:
         return metadata.head(branches.staging) != head and not _unpromoted(table, metadata, branches)
-    return head is None or any(progress.MARKER in snapshot.summary for snapshot in ancestors(metadata, head))
+    return head is None or newest_ancestor(metadata, head, _has_marker) is not None
+
+
+def _has_marker(snapshot: Snapshot) -> bool:
+    return progress.MARKER in snapshot.summary
 
 
 def _unpromoted(table: Table, metadata: Metadata, branches: Branches) -> int:

@@ -1,6 +1,6 @@
 """Table metadata, kept as the JSON it came in so that a commit loses nothing that we don't understand."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -137,6 +137,10 @@ class Metadata:
         distinct results. They are remembered, so a later version of the metadata costs only its new snapshots.
         """
         return self.snapshots.labels(_page_labeller(label))
+
+    def first_labelled(self, label: Callable[[Snapshot], object], ids: Iterable[int]) -> Snapshot | None:
+        """The first of these snapshots that `labelled` would list. Snapshots far after it are not decoded."""
+        return self.snapshot(next(filter(self.snapshots.label_finder(_page_labeller(label)), ids), None))
 
     @property
     def commit_timeout(self) -> float:

@@ -2,8 +2,8 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterator, KeysView, Mapping
-from itertools import accumulate, chain, compress
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping
+from itertools import accumulate, chain, compress, zip_longest
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -126,13 +126,20 @@ class SnapshotRecords(Mapping[int, dict[str, Any]]):
 
     def header_finder(self) -> Callable[[int | None], SnapshotHeader | None]:
         """A lookup for a walk through history. It is fastest if each snapshot is near the last in the metadata."""
-        nearby: dict[int | None, SnapshotHeader] = {}
+        return self._finder(lambda number: self._columns[number].headers())
 
-        def find(snapshot_id: int | None) -> SnapshotHeader | None:
+    def label_finder(self, label: Callable[[Page], tuple[T, ...]]) -> Callable[[int | None], T | None]:
+        """Like `header_finder`, for `labels`. Only the pages that the walk reaches are labelled."""
+        return self._finder(lambda number: self._records.pages[number].derived(label))
+
+    def _finder(self, values_in: Callable[[int], Iterable[T]]) -> Callable[[int | None], T | None]:
+        """`values_in` is given the number of a page, and has a value for each of its snapshots or for none."""
+        nearby: dict[int | None, T | None] = {}
+
+        def find(snapshot_id: int | None) -> T | None:
             nonlocal nearby
             if snapshot_id not in nearby and (found := self._locate(snapshot_id)):
-                columns = self._columns[found[0]]
-                nearby = dict(zip(columns.ids, columns.headers(), strict=True))
+                nearby = dict(zip_longest(self._columns[found[0]].ids, values_in(found[0])))
             return nearby.get(snapshot_id)
 
         return find

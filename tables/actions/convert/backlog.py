@@ -7,7 +7,7 @@ from functools import cached_property
 
 from eqdv.tables.actions.publish.lag import Lags
 from eqdv.tables.common.clock import SYSTEM_CLOCK, Clock
-from eqdv.tables.history import BEGINNING, Moment, ancestor_headers
+from eqdv.tables.history import BEGINNING, Moment, newest_ancestor
 from eqdv.tables.spec.entries import ContentFile
 from eqdv.tables.spec.metadata import Metadata, Snapshot
 from eqdv.tables.staging.progress import is_conversion
@@ -86,6 +86,4 @@ class Backlog:
     @property
     def last_conversion(self) -> Snapshot | None:
         """The branch's newest conversion, or None if there was none or it has expired."""
-        conversions = self.metadata.labelled(is_conversion)
-        ids = (header.id for header in ancestor_headers(self.metadata, self.head.id if self.head else None))
-        return self.metadata.snapshot(next((key for key in ids if key in conversions), None) if conversions else None)
+        return newest_ancestor(self.metadata, self.head, is_conversion)

@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 
 from eqdv.tables.common.errors import EqdvError
+from eqdv.tables.history import newest_ancestor
 from eqdv.tables.spec import updates
 from eqdv.tables.spec.documents import encode_document
 from eqdv.tables.spec.metadata import Metadata
@@ -114,3 +115,22 @@ def test_a_snapshot_takes_little_memory_and_versions_share_it():
 def test_a_damaged_snapshot_is_refused_when_the_metadata_is_loaded(old, new, words):
     with pytest.raises(EqdvError, match=f"The file f .*{words}"):
         Metadata.parse(json.dumps(long_history(3)).encode().replace(old, new, 1), "f")
+
+
+def is_marked(snapshot):
+    return "marked" in snapshot.summary
+
+
+def test_the_newest_ancestor_of_a_kind_is_found_across_pages_and_not_on_another_line():
+    document = long_history(1500)
+    snapshots = document["snapshots"]
+    for place in (100, 400, 1200):
+        snapshots[place]["summary"]["marked"] = "yes"
+    snapshots[1300]["parent-snapshot-id"] = snapshots[1100]["snapshot-id"]
+    metadata = Metadata.parse(json.dumps(document).encode(), "f")
+
+    def found_from(place):
+        found = newest_ancestor(metadata, metadata.snapshot(snapshots[place]["snapshot-id"]), is_marked)
+        return found and found.sequence_number - 1
+
+    assert [found_from(place) for place in (1499, 1299, 400, 399, 99)] == [400, 1200, 400, 100, None]
