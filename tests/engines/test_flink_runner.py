@@ -9,9 +9,10 @@ import pytest
 
 from support.engines.beam_flink import MASTER, beam_flink
 from support.engines.beam_runners import manual_options
+from support.engines.feed import FeedReader, expected_events
 from support.engines.streams import Stream, Writer, convert_on, outlive_mishaps
 from support.fleet import hanging
-from support.foreign import add_file, numbered, parquet_bytes
+from support.foreign import add_file, edit_metadata, numbered, parquet_bytes
 from support.oracle import iceberg
 
 pytestmark = pytest.mark.engines
@@ -142,3 +143,59 @@ def test_a_broadcast_clear_evicts_a_shards_state(flink, warehouse, tmp_path):
 def test_a_batch_run_commits_and_its_report_reaches_the_launcher(flink, warehouse):
     convert_on(flink, Writer(warehouse))
     assert flink.job()["state"] == "FINISHED"
+
+
+def test_a_stream_of_changes_resumes_from_a_checkpoint_and_from_a_savepoint(flink, warehouse, tmp_path):
+    """A job that had lost its position would start again with the table's rows, as inserts."""
+    writer = Writer(warehouse, rows=80)
+    table, first_rows = writer.table, expected_events(writer.table)
+    options = [*manual_options(flink.heading), "--streaming", "--checkpointing_interval=1000"]
+    options += ["--finish_bundle_before_checkpointing"]
+
+    def upsert():
+        start = table.snapshot().id
+        writer.upsert(5)
+        return expected_events(table, from_=start)
+
+    def receive(events):
+        launcher.wait_until(lambda: reader.events().keys() >= events.keys(), timeout=300)
+        return events
+
+    reader = FeedReader(tmp_path / "first", streaming=True, poll_interval=0.2)
+    with flink.start(sys.executable, "-c", reader.program, *options) as launcher:
+        checkpointed = receive(first_rows) + receive(upsert()) + receive(upsert())
+        assert reader.workers() == 2
+        flink.await_checkpoint()
+        in_flight = upsert()
+        # The source runs on one of the two, and Flink restarts the whole job for either.
+        flink.kill_task_manager()
+        missed = upsert() + upsert()
+        launcher.wait_until(flink.restarts)
+        later = receive(in_flight + missed) + receive(upsert())
+        savepoint = flink.stop_with_savepoint()
+    events = reader.events()
+    assert events.keys() == (checkpointed + later).keys()
+    assert {events[event] for event in checkpointed} == {1}
+
+    missed, reader = upsert() + upsert(), FeedReader(tmp_path / "second", streaming=True, poll_interval=0.2)
+    with flink.start(sys.executable, "-c", reader.program, *options, f"--savepoint_path={savepoint}") as launcher:
+        assert receive(missed) + receive(upsert()) == reader.events()
+        assert (flink.restored_from(), flink.restarts()) == (savepoint, 0)
+
+
+def test_a_batch_of_changes_is_spread_over_the_workers(flink, warehouse, tmp_path):
+    writer = Writer(warehouse, rows=80)
+    for _ in range(4):
+        writer.upsert(5)
+
+    def overstate(metadata):
+        """Each commit is then a task, and so is each of the first one's eight files."""
+        for snapshot in metadata["snapshots"]:
+            snapshot["summary"] |= {"added-files-size": str(2**30), "total-files-size": str(2**30)}
+
+    edit_metadata(writer.table, overstate)
+    reader = FeedReader(tmp_path / "events", from_="2001-01-01")
+    with flink.start(sys.executable, "-c", reader.program, *manual_options(flink.heading)) as launcher:
+        assert launcher.exit_status(300) == 0, launcher.log.read_text()
+    assert reader.events() == expected_events(writer.table, from_="2001-01-01")
+    assert (reader.events().total(), reader.workers()) == (120, 2)
