@@ -46,7 +46,8 @@ CHECKPOINTS = [
     Checkpoint([(1, "kettle", "paid"), (2, "lamp", "paid")]),
     Checkpoint([(1, "kettle", "shipped"), (5, "clock", "placed")], deletes=[3]),
 ]
-WHILE_RUNNING, AFTER_STOPPING = Checkpoint([(4, "rug", "paid")]), Checkpoint([(2, "lamp", "shipped")])
+WHILE_RUNNING = Checkpoint([(4, "rug", "paid")])
+AFTER_STOPPING = Checkpoint([(2, "lamp", "shipped"), (6, "desk", "placed")], deletes=[5])
 
 
 @contextmanager

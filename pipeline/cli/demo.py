@@ -74,9 +74,21 @@ def _narrate(catalog: "Catalog") -> None:
 
     output.say(f"\n6. The next write leaves an equality delete on main. The tag {_TAG!r} never has one: read that.\n")
     _show_rows(_changes(demo.AFTER_STOPPING))
+    before_the_write = table.load().ref_id("main")
     demo.commit(table, demo.AFTER_STOPPING)
     output.say("")
     _show_read(catalog, _TAG)
+
+    output.say("\n7. An equality delete holds only a key. The change feed says which rows that write changed.\n")
+    _show_feed(catalog, before_the_write)
+
+
+def _show_feed(catalog: "Catalog", start: int | None) -> None:
+    from eqdv.pipeline import changes, demo
+
+    output.say(f"   $ eqdv changes {demo.TABLE} --from {start}")
+    events = changes(demo.TABLE, catalog=catalog, from_=start).reader.read_all().select(["_change_type", *demo.COLUMNS])
+    _show_rows([events.column_names, *(list(event.values()) for event in events.to_pylist())])
 
 
 def _show_reports(reports: "SimpleQueue[Report]", *awaited: "Action") -> None:

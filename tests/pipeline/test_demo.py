@@ -36,13 +36,19 @@ def check_demo(command, folder):
     folder.mkdir()
     done = run(command, "demo", cwd=folder, env={"HOME": str(folder), "TMPDIR": str(folder), "PATH": str(folder)})
 
-    _, _, refused, started, followed, main, tag = re.split(r"^\d\. .*", done.stdout, flags=re.MULTILINE)
+    _, _, refused, started, followed, main, tag, feed = re.split(r"^\d\. .*", done.stdout, flags=re.MULTILINE)
     assert "PyIceberg does not yet support equality deletes" in refused
     assert re.search(r"\$ eqdv stream .*Replaced 2 equality .*Compacted .*Expired ", started, re.DOTALL)
     assert "Replaced 1 equality delete file with 1 position" in followed
     rows = [demo.COLUMNS, *([str(value) for value in row] for row in expected_rows(demo.WHILE_RUNNING))]
     for step in (main, tag):
         assert [line.split() for line in step.strip().split("\n\n")[-1].splitlines()] == rows
+    assert [line.split() for line in feed.strip().splitlines()[2:]] == [
+        ["DELETE", "5", "clock", "placed"],
+        ["UPDATE_BEFORE", "2", "lamp", "paid"],
+        ["UPDATE_AFTER", "2", "lamp", "shipped"],
+        ["INSERT", "6", "desk", "placed"],
+    ]
     assert done.stderr == ""
     assert list(folder.iterdir()) == []
 
