@@ -24,6 +24,8 @@ from benchmarks import (
     stages,
     streaming,
 )
+from benchmarks.changes_beam import beside_beam
+from benchmarks.changes_index import ten_upserts
 from benchmarks.chart import chart
 from benchmarks.days import PUBLISHED, snapshot_bytes, under_a_limit
 from benchmarks.neighbour import beside_a_backlog, beside_a_compaction, idle_poll
@@ -50,6 +52,9 @@ BENCHMARKS = {
     "released": beside_the_release,
     "released-fleet": fleet_beside_the_release,
     "changes": changes.beside_the_floor,
+    "changes-beam": partial(beside_beam, name="backlog"),
+    "changes-beam-small": partial(beside_beam, name="backlog-small"),
+    "changes-index": ten_upserts,
     "week": week,
     "writer-backlog": beside_a_backlog,
     "writer-compaction": beside_a_compaction,

@@ -38,6 +38,7 @@ class Workload:
 
 WORKLOADS = {
     "backlog": Workload(10_000_000, 20, 25_000),
+    "backlog-small": Workload(500_000, 20, 1250, rows_per_file=25_000),
     "strings": Workload(10_000_000, 20, 25_000, strings=True),
     "many": Workload(10_000_000, 1000, 500),
     "large": Workload(100_000_000, 20, 250_000),

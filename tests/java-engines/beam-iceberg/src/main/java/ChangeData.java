@@ -21,9 +21,10 @@ import org.apache.beam.sdk.values.Row;
 import org.apache.iceberg.catalog.TableIdentifier;
 
 /**
- * Runs Beam's change-data sink and source on the direct runner, for tables with the columns id and v.
+ * Runs Beam's change-data sink and source on the direct runner. The sink's tables have the columns id and v.
  *
- * <p>Each line of input is a JSON request for one pipeline, and is answered with a line of JSON.
+ * <p>Each line of input is a JSON request for one pipeline, and is answered with a line of JSON. The arguments
+ * are further pipeline options.
  */
 public final class ChangeData {
   private static final ObjectMapper JSON = new ObjectMapper();
@@ -38,10 +39,12 @@ public final class ChangeData {
   private static final Queue<List<Object>> CHANGES_READ = new ConcurrentLinkedQueue<>();
 
   public static void main(String[] arguments) throws Exception {
+    List<String> options = new ArrayList<>(List.of(arguments));
+    options.add("--targetParallelism=2");
     BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
     for (String line; (line = input.readLine()) != null; ) {
       JsonNode request = JSON.readTree(line);
-      Pipeline pipeline = Pipeline.create(PipelineOptionsFactory.fromArgs("--targetParallelism=2").create());
+      Pipeline pipeline = Pipeline.create(PipelineOptionsFactory.fromArgs(options.toArray(String[]::new)).create());
       if (request.has("changes")) {
         write(pipeline, request);
       } else {
@@ -90,12 +93,12 @@ public final class ChangeData {
   private static final class Collect extends DoFn<Row, Void> {
     @ProcessElement
     public void process(@Element Row row) {
-      CHANGES_READ.add(
-          List.of(
-              row.getInt64("_commit_snapshot_sequence_number"),
-              row.getString("_change_type"),
-              row.getInt64("id"),
-              row.getString("v")));
+      List<Object> change = new ArrayList<>();
+      change.add(row.getInt64("_commit_snapshot_sequence_number"));
+      change.add(row.getString("_change_type"));
+      // The two metadata columns come last.
+      change.addAll(row.getValues().subList(0, row.getFieldCount() - 2));
+      CHANGES_READ.add(change);
     }
   }
 
