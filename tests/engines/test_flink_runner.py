@@ -10,6 +10,7 @@ import pytest
 from support.engines.beam_flink import MASTER, beam_flink
 from support.engines.beam_runners import manual_options
 from support.engines.feed import FeedReader, expected_events
+from support.engines.sorting import sort_on
 from support.engines.streams import Stream, Writer, convert_on, outlive_mishaps
 from support.fleet import hanging
 from support.foreign import add_file, edit_metadata, numbered, parquet_bytes
@@ -199,3 +200,8 @@ def test_a_batch_of_changes_is_spread_over_the_workers(flink, warehouse, tmp_pat
         assert launcher.exit_status(300) == 0, launcher.log.read_text()
     assert reader.events() == expected_events(writer.table, from_="2001-01-01")
     assert (reader.events().total(), reader.workers()) == (120, 2)
+
+
+def test_a_sorted_compaction_runs_on_the_workers(flink, warehouse):
+    sort_on(flink, warehouse)
+    assert flink.job()["state"] == "FINISHED"
