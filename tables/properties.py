@@ -14,6 +14,8 @@ PREFIX = "eqdv."
 ACTION = "eqdv.action"
 # The action of the empty snapshot before a conversion. `actions/convert/shape.py` says what it is for.
 PRELUDE = "prelude"
+# The action that removes a changelog's old rows. Its operation is `replace`, although it changes rows.
+RETENTION = "retention"
 
 PROMOTED = "eqdv.promoted"
 EXPIRIES = "eqdv.expiries"

@@ -9,7 +9,7 @@ from eqdv.tables.commits.snapshots import Operation
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.common.text import format_moment
 from eqdv.tables.history import BEGINNING, History, ancestor_headers, ancestors, listed_path, lists_all_since
-from eqdv.tables.properties import ACTION, PRELUDE
+from eqdv.tables.properties import ACTION, PRELUDE, RETENTION
 from eqdv.tables.spec.metadata import MAIN, Metadata, Snapshot
 
 # A snapshot id, or a moment, which stands for the branch's head at that time.
@@ -61,6 +61,8 @@ def commit_range(history: History, branch: str, start: Point | None, end: Point 
 def is_maintenance(snapshot: Snapshot) -> bool:
     """Whether a commit is known to change no row: any tool's `replace`, or eqdv's conversion and its prelude."""
     summary = snapshot.summary
+    if summary.get(ACTION) == RETENTION:  # A changelog's old rows leave in a `replace`.
+        return False
     return summary.get("operation") == Operation.REPLACE or summary.get(ACTION) in ("convert", PRELUDE)
 
 

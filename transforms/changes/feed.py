@@ -106,9 +106,7 @@ class ChangeFeed:
             change_types = np.full(len(rows.batch), INSERT if rows.selection.is_insert else DELETE, np.int8)
             emit(self.schema.events(rows.batch, change_types, rows.selection.commit))
 
-        schema = self.schema.to_read(())
-        for selections in files:
-            read_selected(self._table.storage, selections, schema, self._memory, emit_rows)
+        read_selected(self._table.storage, files, self.schema.to_read(()), self._memory, emit_rows)
 
     def _fill(self, buffer: RowBuffer, files: Sequence[Sequence[RowSelection]], schema: RowSchema) -> None:
         """Puts each commit's rows into the bucket of its ordinal, in the order of the files."""
@@ -118,7 +116,7 @@ class ChangeFeed:
             buffer.add(commit.ordinal, is_insert, rows.batch, rows.size, (number, rows.start))
 
         def read(number: int) -> None:
-            read_selected(storage, files[number], schema, self._memory, partial(keep, number))
+            read_selected(storage, [files[number]], schema, self._memory, partial(keep, number))
 
         storage, data_files = self._table.storage, [selections[0].file for selections in files]
         size = sum(min(_DECODED_TO_STORED * file.size, _MOST_BYTES_PER_READ) for file in data_files)

@@ -1,4 +1,4 @@
-"""Reads the rows that commits changed in one data file. The file is read once, and only in the row groups with one."""
+"""Reads the rows that commits changed. A data file is read once, and only in the row groups that have such a row."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _SPAN_ROWS = 1 << 20
 
 
 class SelectedRows(NamedTuple):
-    """The rows of one batch of the file that belong to one selection."""
+    """The rows of one batch of a file that belong to one selection."""
 
     selection: RowSelection
     batch: pa.RecordBatch
@@ -29,31 +29,51 @@ class SelectedRows(NamedTuple):
 
 def read_selected(
     storage: Storage,
-    selections: Sequence[RowSelection],
+    files: Sequence[Sequence[RowSelection]],
     schema: RowSchema,
     memory: int,
     visit: Callable[[SelectedRows], object],
 ) -> None:
-    """Hands each selection its rows, a batch at a time. All the selections are of one data file."""
+    """Hands each selection its rows, a batch at a time. `files` has the selections of each data file in turn."""
+    by_path: dict[str, Sequence[RowSelection]] = {}
     span: _Span | None = None
 
     def divide(rows: reader.Rows) -> None:
         nonlocal span
-        if span is None or rows.stop > span.stop:
-            span = _Span(selections, rows.start, max(rows.stop, rows.start + _SPAN_ROWS))
+        if span is None or span.path != rows.path or rows.stop > span.stop:
+            span = _Span(by_path[rows.path], rows.start, max(rows.stop, rows.start + _SPAN_ROWS))
         for selected in span.select(rows):
             visit(selected)
 
+    # One scan takes many files, so that it can fetch the small ones ahead. Its rows name their file only by path.
+    for by_path in _with_distinct_paths(files):
+        span = None
+        reader.scan_rows(storage, list(map(_input_for, by_path.values())), schema, divide, memory)
+
+
+def _with_distinct_paths(files: Sequence[Sequence[RowSelection]]) -> Iterator[dict[str, Sequence[RowSelection]]]:
+    """The files in groups. A path that the table lists twice begins a new group."""
+    group: dict[str, Sequence[RowSelection]] = {}
+    for selections in files:
+        if selections[0].file.path in group:
+            yield group
+            group = {}
+        group[selections[0].file.path] = selections
+    if group:
+        yield group
+
+
+def _input_for(selections: Sequence[RowSelection]) -> reader.Input:
     needs_all = any(selection.is_inverted for selection in selections)
     wanted = None if needs_all else BitMap64.union(*(selection.positions for selection in selections))
-    reader.scan_rows(storage, [reader.Input(selections[0].file, wanted=wanted)], schema, divide, memory)
+    return reader.Input(selections[0].file, wanted=wanted)
 
 
 class _Span:
-    """The selections' positions among some consecutive rows of the file."""
+    """The selections' positions among some consecutive rows of their file."""
 
     def __init__(self, selections: Sequence[RowSelection], start: int, stop: int) -> None:
-        self.stop = stop
+        self.path, self.stop = selections[0].file.path, stop
         within = BitMap64(range(start, stop))
         self._inverted = [(s, to_numpy(s.positions & within)) for s in selections if s.is_inverted]
         self._listed = [selection for selection in selections if not selection.is_inverted]

@@ -39,7 +39,7 @@ def drop_old_rows(table: Table, source: Metadata) -> Metadata:
         head = log.head(MAIN)
         files = (entry.file for entry in table.live(log, head).data.values())
         old = [file for file in files if (day := _day_of(log, file)) is not None and day < first_day]
-        summary = {properties.ACTION: "retention"}
+        summary = {properties.ACTION: properties.RETENTION}
         return Commit([NewSnapshot(snapshot_id, MAIN, head, Operation.REPLACE, summary, (), old)]) if old else None
 
     if prepare(seen := table.load(), table.clock.now_ms()) is None:

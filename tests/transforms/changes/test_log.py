@@ -11,6 +11,7 @@ import pytest
 from eqdv.pipeline import EqdvError, expire, status
 from eqdv.pipeline.metrics import PrometheusMetrics
 from support.changelog import SCHEMA, check_rebuilds, log_once, operations, record, started
+from support.changes import read_events
 from support.clocks import days_later
 from support.jvm import iceberg
 from support.killer import killing
@@ -221,6 +222,8 @@ def test_the_position_survives_the_logs_compaction_retention_and_expiry(warehous
     assert (log.snapshots()[0].id, operations(log)) == (last_append, ["append", "compact", "append"])
     assert (log_once(table, clock=days_later(9)).error, log.rows()) == (None, [])
     assert {snapshot.operation for snapshot in log.snapshots()} == {"append", "replace"}
+    retention = log.snapshots()[operations(log).index("retention")]
+    assert [kind for kind, *_ in read_events(log, from_=retention.parent, columns="id")] == ["DELETE"] * 10
     assert log_once(table, clock=days_later(15)).error is None
     assert not [path for path in warehouse.files() if "/log/data/" in str(path)]
     table.delete(["id"], [2])
