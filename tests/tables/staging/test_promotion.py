@@ -176,7 +176,9 @@ def test_two_runs_at_once_promote_once(warehouse, moment):
         table.compact()  # So that the file's name cannot give the repeat away.
 
     with moment(rival):
-        assert promote(table).commits == 0
+        report = promote(table)
+    # Its only commit renews the record of the rival's promotion.
+    assert (report.data_files_promoted, report.snapshot_id, report.actions[-1]) == (0, None, "publish")
     assert table.rows() == table.rows("staging")
 
 
