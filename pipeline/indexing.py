@@ -235,12 +235,13 @@ def _storage_errors() -> Iterator[None]:
 
 
 def _row_counter(total: int, on_progress: Callable[[int, int], object]) -> Callable[[int], None]:
-    """A function that the reading threads call with each batch's rows, and that reports their sum."""
-    batches: list[int] = []
+    """A function that takes the number of rows that were just read, and reports the sum so far."""
+    done = 0
 
     def add_rows(rows: int) -> None:
-        batches.append(rows)
-        on_progress(sum(batches), total)
+        nonlocal done
+        done += rows
+        on_progress(done, total)
 
     on_progress(0, total)
     return add_rows

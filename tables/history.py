@@ -125,7 +125,9 @@ class Lineage:
         self._metadata = metadata
         self._archive = archive
         self._reads = Reads(reads)
-        self.traced: list[Snapshot] = []
+        # Summaries are decoded when they are asked for, since those of a long history would take too much memory.
+        self._headers: list[SnapshotHeader] = []
+        self._expired: dict[int, Json] = {}
         self._places: dict[int, int] = {}
         self._oldest = metadata.snapshots[head.id] if head else None
         self._has_ended = head is None
@@ -134,19 +136,28 @@ class Lineage:
 
     def __iter__(self) -> Iterator[Snapshot]:
         index = 0
-        while index < len(self.traced) or self._extend():
-            yield self.traced[index]
+        while index < len(self._headers) or self._extend():
+            yield self._snapshot(self._headers[index].id)
             index += 1
+
+    @property
+    def traced(self) -> Iterator[Snapshot]:
+        """The snapshots that the questions so far have reached, newest first."""
+        return islice(self, len(self._headers))
+
+    @property
+    def oldest_traced(self) -> Snapshot:
+        return self._snapshot(self._headers[-1].id)
 
     def parent_of(self, snapshot: Snapshot) -> int | None:
         """The id of a traced snapshot's parent, BEGINNING if it has none, or None if that is unknown."""
         place = self._places[snapshot.id] + 1
-        return self.traced[place].id if place < len(self.traced) else self._next_id()
+        return self._headers[place].id if place < len(self._headers) else self._next_id()
 
     def holds(self, snapshot_id: int, sequence_number: int) -> Answer:
         """Whether a snapshot is in the lineage. The search ends below its sequence number, unless that is zero."""
         while snapshot_id not in self._places:
-            if self.traced and self.traced[-1].sequence_number <= sequence_number > 0:
+            if self._headers and self._headers[-1].sequence_number <= sequence_number > 0:
                 return Answer.NO
             if (next_id := self._next_id()) == snapshot_id:
                 break
@@ -154,9 +165,12 @@ class Lineage:
                 return Answer.NO if next_id == BEGINNING else Answer.UNKNOWN
         return Answer.YES
 
+    def _snapshot(self, snapshot_id: int) -> Snapshot:
+        return Snapshot.of(self._expired.get(snapshot_id) or self._metadata.snapshots[snapshot_id])
+
     def _append(self, snapshot: Snapshot) -> None:
-        self._places[snapshot.id] = len(self.traced)
-        self.traced.append(snapshot)
+        self._places[snapshot.id] = len(self._headers)
+        self._headers.append(SnapshotHeader(snapshot.id, snapshot.timestamp_ms, snapshot.sequence_number))
 
     def _next_id(self) -> int | None:
         if self._oldest is None:
@@ -182,7 +196,8 @@ class Lineage:
         parent_id = None if self._has_ended else self._next_id()
         record = self._metadata.snapshots.get(parent_id or BEGINNING)
         if parent_id and record is None and self._archive:
-            record = self._archive.expired(self._metadata, parent_id, self.traced[-1].sequence_number, self._reads)
+            record = self._archive.expired(self._metadata, parent_id, self._headers[-1].sequence_number, self._reads)
+            self._expired |= {parent_id: record} if record else {}
         if record is None or parent_id in self._places:  # Damaged metadata may hold a loop.
             self._has_ended = True
             return False

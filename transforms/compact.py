@@ -86,6 +86,7 @@ class CommitRewrites(beam.DoFn):
             verify=step.verify,
             may_repeat=True,
             destinations=step.destinations,
+            memory_limit=step.memory_limit,
         )
         for name, description in counters(report).items():
             if description:

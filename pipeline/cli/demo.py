@@ -1,7 +1,6 @@
 """`eqdv demo`."""
 
 import argparse
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -36,8 +35,9 @@ def register(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from eqdv.pipeline import demo
+    from eqdv.transforms.keys.private_folder import temporary_folder
 
-    with tempfile.TemporaryDirectory(prefix="eqdv-demo-") as folder, demo.new_catalog(Path(folder)) as catalog:
+    with temporary_folder("eqdv-demo-") as folder, demo.new_catalog(Path(folder)) as catalog:
         _narrate(catalog)
     return output.DONE
 

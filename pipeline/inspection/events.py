@@ -71,7 +71,8 @@ def history(table: Table, since: datetime | None, limit: int | None) -> HistoryR
     metadata = table.load()
     target = Settings().branches_for(metadata).target
     others = [name for name, ref in sorted(metadata.refs.items()) if ref["type"] == "branch" and name != target]
-    snapshots, branches, known_since = dict[int, Snapshot](), dict[int, str](), None
+    actions, branches, known_since = dict[int, Snapshot](), dict[int, str](), None
+    traced = set[int]()
     for branch in [target] * (target in metadata.refs) + others:
         # The lineage continues through expired snapshots, as far as a few earlier metadata files describe them.
         lineage = table.history(metadata).short_lineage(metadata.head(branch))
@@ -80,13 +81,15 @@ def history(table: Table, since: datetime | None, limit: int | None) -> HistoryR
                 since and moment_of(snapshot.timestamp_ms) < since
             ):
                 break
-            snapshots[snapshot.id] = snapshot
+            traced.add(snapshot.id)
+            if _is_action(snapshot):
+                actions[snapshot.id] = snapshot
         else:
-            if branch == target and lineage.parent_of(oldest := lineage.traced[-1]) != BEGINNING:
+            if branch == target and lineage.parent_of(oldest := lineage.oldest_traced) != BEGINNING:
                 known_since = moment_of(oldest.timestamp_ms)
-    rest = (header for header in metadata.snapshots.headers() if header.id not in snapshots)
+    rest = (header for header in metadata.snapshots.headers() if header.id not in traced)
     recent = [header.id for header in rest if not since or moment_of(header.timestamp_ms) >= since]
-    found = chain(snapshots.values(), map(Snapshot.of, metadata.snapshots.records_of(recent)))
+    found = chain(actions.values(), map(Snapshot.of, metadata.snapshots.records_of(recent)))
     ours = sorted(filter(_is_action, found), key=lambda snapshot: snapshot.sequence_number)
     events = [*(_event(snapshot, branches.get(snapshot.id)) for snapshot in ours), *_expiries(metadata)]
     events = sorted(

@@ -85,7 +85,10 @@ class Removals:
     def _in(self, snapshot_id: int, version: Version) -> list[ContentFile]:
         if snapshot_id not in self._deletes:
             live = self._table.live(self._metadata, self._metadata.snapshot(snapshot_id), deletes_only=True)
-            self._deletes[snapshot_id] = [*live.equality_deletes, *live.position_deletes]
+            # The search visits dozens of snapshots, so only the deletes that may name a version's file are kept.
+            paths = {None, *(file.path for file in self._positions)}
+            near = (delete for delete in live.position_deletes if delete.referenced_data_file in paths)
+            self._deletes[snapshot_id] = [*live.equality_deletes, *near]
         deletes, data = self._deletes[snapshot_id], version.file
         positions = self._naming(applicable(data, self._naming(deletes, data)), data, version.position)
         return sorted([*self._equality(deletes, version.entry, version.position), *positions], key=_age)

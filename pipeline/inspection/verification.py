@@ -241,9 +241,10 @@ def _rows(
         for named in (committed, *staged_positions):
             for path in named.keys() & dead.keys():
                 dead[path] |= named[path]
-        rows += [
-            _VisibleRows(entry, BitMap64(range(counts[entry.file.path])) - dead[entry.file.path]) for entry in layer
-        ]
+        for entry in layer:
+            visible = BitMap64(range(counts[entry.file.path])) - dead.pop(entry.file.path)
+            visible.run_optimize()  # Otherwise a few dead rows make every row of the table take a bit.
+            rows.append(_VisibleRows(entry, visible))
     return rows
 
 

@@ -19,10 +19,10 @@ _LIMIT = ["--memory-limit", "1GiB", "--json"]
 _COMPACT, _CONVERT, _STREAM = ["compact", NAME, "--rewrite-all"], ["convert", NAME], ["stream", NAME]
 _LONGEST_CYCLE_SECONDS = 600
 # Like Java, Arrow then looks at a page's size after every hundred values.
-_AS_JAVA = {"compression": "zstd", "write_batch_size": 100, "store_schema": False}
+AS_JAVA = {"compression": "zstd", "write_batch_size": 100, "store_schema": False}
 
 
-def _documents(count, size):
+def documents(count, size):
     """Distinct texts that compress well, as documents do."""
     return pa.array((f"{number:010d}" * (size // 10) for number in range(count)), pa.string())
 
@@ -30,22 +30,22 @@ def _documents(count, size):
 def _five_files(warehouse, values, format="parquet", **options):
     table = warehouse.create(NAME, {"id": "long", "v": "string"}, version=3)
     rows = numbered(id=np.arange(len(values)), v=values)
-    data = parquet_bytes(rows, **_AS_JAVA | options) if format == "parquet" else orc_bytes(rows, compression="zstd")
+    data = parquet_bytes(rows, **AS_JAVA | options) if format == "parquet" else orc_bytes(rows, compression="zstd")
     for _ in range(5):
         add_file(table, data, format, len(rows))
 
 
 def _nulls_then_documents(warehouse):
-    _five_files(warehouse, pa.concat_arrays([pa.nulls(1024, pa.string()), _documents(12_000, 100_000)]))
+    _five_files(warehouse, pa.concat_arrays([pa.nulls(1024, pa.string()), documents(12_000, 100_000)]))
 
 
 def _large_values(warehouse):
-    _five_files(warehouse, _documents(1100, 1_000_000))
+    _five_files(warehouse, documents(1100, 1_000_000))
 
 
 def _one_page(warehouse):
     """No reader can divide a page, so this one is refused."""
-    _five_files(warehouse, _documents(1100, 1_000_000), write_batch_size=1024)
+    _five_files(warehouse, documents(1100, 1_000_000), write_batch_size=1024)
 
 
 def _expanding_dictionary(warehouse):
@@ -54,13 +54,13 @@ def _expanding_dictionary(warehouse):
 
 
 def _orc_documents(warehouse):
-    _five_files(warehouse, _documents(1500, 100_000), "orc")
+    _five_files(warehouse, documents(1500, 100_000), "orc")
 
 
 def _wide_rows(warehouse):
     rows, names = 150_000, [f"c{number}" for number in range(1000)]
     table = warehouse.create(NAME, dict.fromkeys(names, "long"), version=3)
-    data = parquet_bytes(numbered(**dict.fromkeys(names, np.arange(rows) % 100)), **_AS_JAVA)
+    data = parquet_bytes(numbered(**dict.fromkeys(names, np.arange(rows) % 100)), **AS_JAVA)
     add_file(table, data, "parquet", rows)
 
 
@@ -68,9 +68,9 @@ def _delete(table, keys):
     add_file(table, parquet_bytes(numbered(id=keys)), "parquet", len(keys), equality_ids=[1])
 
 
-def _text_keys(warehouse, numbers):
+def text_keys(warehouse, numbers):
     table, keys = warehouse.create(NAME, {"id": "string"}, version=3), uuid_keys(numbers)
-    add_file(table, parquet_bytes(numbered(id=keys), row_group_size=len(keys), **_AS_JAVA), "parquet", len(keys))
+    add_file(table, parquet_bytes(numbered(id=keys), row_group_size=len(keys), **AS_JAVA), "parquet", len(keys))
     _delete(table, keys[:1])
 
 
@@ -93,9 +93,9 @@ SHAPES = {
     "expanding-dictionary": (_expanding_dictionary, _COMPACT),
     "orc-documents": (_orc_documents, _COMPACT),
     "wide-rows": (_wide_rows, _COMPACT),
-    "hot-key": (partial(_text_keys, numbers=np.zeros(5_000_000, np.int64)), _STREAM),
+    "hot-key": (partial(text_keys, numbers=np.zeros(5_000_000, np.int64)), _STREAM),
     "wide-avro": (_wide_avro, _CONVERT),
-    "huge-row-group": (lambda warehouse: _text_keys(warehouse, np.arange(12_000_000)), _CONVERT),
+    "huge-row-group": (lambda warehouse: text_keys(warehouse, np.arange(12_000_000)), _CONVERT),
 }
 
 

@@ -8,6 +8,7 @@ import shutil
 import struct
 import time
 import uuid
+from collections import Counter
 from functools import cached_property
 from itertools import cycle
 from statistics import median
@@ -240,12 +241,14 @@ class _Job:
         self._process.terminate()
         self._process.communicate()
 
-    def await_cycles(self, count):
-        while count:
+    def await_commits(self, **counts):
+        """Waits until each of these actions has reported so many more commits."""
+        waiting = Counter(counts)
+        while +waiting:
             report = json.loads(self._process.stdout.readline())
             if report["outcome"] == "failed":
                 raise AssertionError(f"a step failed: {report}")
-            count -= (report["actions"], report["outcome"]) == (["convert"], "committed")
+            waiting.subtract(report["actions"] if report["outcome"] == "committed" else ())
 
     def cpu_seconds_once_idle(self):
         """The polls and the maintenance that follow a cycle are part of its cost."""
@@ -283,7 +286,7 @@ def long_history(root, options):
             before = 0.0
             for _ in range(1 + options.repeats):
                 javas = _cpu_seconds(_java_commit, table)
-                job.await_cycles(1)
+                job.await_commits(convert=1)
                 now = job.cpu_seconds_once_idle()
                 rounds.append((now - before, javas))
                 before = now
@@ -300,20 +303,21 @@ def long_histories_memory(root, options):
             table.upsert()
             table.lengthen_history(25_000)
         with _Job(warehouse, "db.*", "--compact", "--expire", "--memory-limit", "1GiB") as job:
-            job.await_cycles(len(tables))
+            job.await_commits(convert=len(tables), compact=len(tables))
             return {"cpu_seconds": job.cpu_seconds_once_idle(), "peak_mib": job.peak_mib()}
 
 
 def wide_table_memory(root, options):
     """200,000 files of 100 columns under a limit of 1 GiB. Compaction plans, but finds no file small."""
     with _warehouse(root / "wide-table") as warehouse:
-        retention = {"eqdv.expire-older-than": "0s", "eqdv.target-file-size": 250}
+        retention = {"eqdv.expire-older-than": "0s", "eqdv.expire-after-snapshots": 1, "eqdv.target-file-size": 250}
         table = MetadataTable(warehouse, "db.t", columns=100, properties=retention)
         table.append(100)
         table.append_copies(199_900)
+        table.upsert()
         with _Job(warehouse, "db.t", "--compact", "--expire", "--memory-limit", "1GiB") as job:
-            for _ in range(2):
-                table.upsert()
-                job.await_cycles(1)
-                seconds = job.cpu_seconds_once_idle()
-            return {"cpu_seconds": seconds, "peak_mib": job.peak_mib()}
+            job.await_commits(convert=1, expire=1)
+            job.cpu_seconds_once_idle()
+            table.upsert()
+            job.await_commits(convert=1, expire=1)
+            return {"cpu_seconds": job.cpu_seconds_once_idle(), "peak_mib": job.peak_mib()}

@@ -6,11 +6,15 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from eqdv.tables.files.deletion import discard
 from eqdv.tables.files.storage import Storage
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_COPIED_AT_ONCE_BYTES = 8 << 20
 
 
 class Drafts:
@@ -33,6 +37,17 @@ class Drafts:
             self._storage.write(path, data)
         else:
             self._held_back.append((path, data))
+
+    def copy(self, source: str, path: str) -> None:
+        """Writes a copy of a file of any size, a part at a time."""
+
+        def copy_from(file: pa.NativeFile) -> None:
+            with self._storage.create(path) as target:
+                while part := file.read(_COPIED_AT_ONCE_BYTES):
+                    target.write(part)
+
+        self._paths.append(path)
+        self._storage.with_file(source, copy_from, first=range(_COPIED_AT_ONCE_BYTES))
 
     @contextmanager
     def writing_together(self) -> Iterator[None]:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, MutableMapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import fastavro
 
@@ -15,7 +15,7 @@ from eqdv.tables.spec.metadata import Json
 
 # The fields with which every entry begins in eqdv's manifest schema.
 LEADING_FIELDS = ("status", "snapshot_id", "sequence_number", "file_sequence_number")
-_LEADING_TYPES = ("int", *[["null", "long"]] * 3)
+_LEADING_TYPES: tuple[Any, ...] = ("int", *[["null", "long"]] * 3)
 
 
 class Portable(NamedTuple):

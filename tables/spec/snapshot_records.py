@@ -155,6 +155,9 @@ class SnapshotRecords(Mapping[int, dict[str, Any]]):
     def sequence_numbers(self) -> Iterator[int]:
         return chain.from_iterable(columns.sequence_numbers for columns in self._columns)
 
+    def oldest_timestamp_ms(self) -> int | None:
+        return min((min(columns.timestamps_ms) for columns in self._columns), default=None)
+
     def records_of(self, ids: Collection[int]) -> Iterator[dict[str, Any]]:
         """The records of these snapshots, in the metadata's order. Raises KeyError if one is not listed."""
         wanted = set(ids)

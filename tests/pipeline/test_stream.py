@@ -1,6 +1,7 @@
 """The streaming job on Beam's local runner: from a user's pipeline, and from the command line."""
 
 import json
+import re
 import select
 import signal
 import threading
@@ -203,13 +204,19 @@ def next_line(process):
 
 
 @pytest.mark.slow
-def test_after_kill_9_the_command_starts_again_prints_a_line_a_cycle_and_ends_cleanly_on_sigterm(table):
+def test_after_kill_9_the_command_starts_again_prints_a_line_a_cycle_and_ends_cleanly_on_sigterm(
+    table, tmp_path, monkeypatch
+):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     table.upsert(["id"], [(1, "new")])
     with command(table, "--json") as process:
         report = json.loads(next_line(process))
         assert (report["snapshot_id"], report["data_files_resolved_late"]) == (table.snapshot().id, 0)
         written = table.upsert(["id"], [(i, "newer") for i in range(100)])
+        assert any(path.is_dir() for path in temporary.iterdir())
         process.kill()
+    eventually(lambda: not any(path.is_dir() for path in temporary.iterdir()))
 
     # Whether or not that upsert was converted, this leaves work.
     table.delete(["id"], [-1])
@@ -220,6 +227,11 @@ def test_after_kill_9_the_command_starts_again_prints_a_line_a_cycle_and_ends_cl
         table.delete(["id"], [2])
         assert "Read the keys of 0 data files" in next_line(process)
         process.send_signal(signal.SIGTERM)
-        assert process.communicate(timeout=240) == ("", "")
-    assert process.returncode == 0
+        stdout, stderr = process.communicate(timeout=240)
+    # The kill may have come during a task, which the next run then names.
+    unexpected = [
+        line for line in stderr.splitlines() if not re.search("Watching 1 table|The last run was killed", line)
+    ]
+    assert (process.returncode, stdout, unexpected) == (0, "", [])
     assert (len(table.rows()), table.equality_deletes()) == (199, [])
+    assert not list(temporary.iterdir())

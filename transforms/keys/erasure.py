@@ -17,9 +17,10 @@ from eqdv.index.store import SEGMENT, Stored
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.common.memory import IndexMemory
 from eqdv.tables.files.locations import metadata_location
-from eqdv.tables.history import Lineage
+from eqdv.tables.history import ancestor_headers
 from eqdv.tables.settings import Settings
 from eqdv.tables.spec.metadata import Metadata, Snapshot
+from eqdv.tables.spec.snapshot_records import SnapshotHeader
 from eqdv.tables.table import Table
 from eqdv.transforms.keys.private_folder import label_of, private_folders_labelled
 from eqdv.transforms.keys.stored import DataFile, Listing, require_unshared
@@ -118,7 +119,7 @@ class _RetainedFiles:
 
     def __init__(self, table: Table, metadata: Metadata, target: str) -> None:
         self._table, self._metadata, self._target = table, metadata, target
-        self._ancestors: dict[str, list[Snapshot]] = {}
+        self._ancestors: dict[str, list[SnapshotHeader]] = {}
         self._answers: dict[int, dict[tuple[str, int], bool]] = defaultdict(dict)
 
     def complete_since(self) -> float:
@@ -152,14 +153,13 @@ class _RetainedFiles:
 
     def _heads(self, branch: str, time: float) -> Iterator[Snapshot]:
         if ancestors := self._retained_ancestors(branch):
-            yield ancestors[-1]
+            yield Snapshot.of(self._metadata.snapshots[ancestors[-1].id])
             for moment in (time, time - GRACE_SECONDS):
                 place = bisect_right(ancestors, moment * 1000, key=lambda snapshot: snapshot.timestamp_ms)
-                yield ancestors[max(place - 1, 0)]
+                yield Snapshot.of(self._metadata.snapshots[ancestors[max(place - 1, 0)].id])
 
-    def _retained_ancestors(self, branch: str) -> list[Snapshot]:
+    def _retained_ancestors(self, branch: str) -> list[SnapshotHeader]:
         """The branch's snapshots since the last one that expired, oldest first."""
         if branch not in self._ancestors:
-            head = self._metadata.snapshot(self._metadata.ref_id(branch))
-            self._ancestors[branch] = list(Lineage(self._metadata, head))[::-1]
+            self._ancestors[branch] = list(ancestor_headers(self._metadata, self._metadata.ref_id(branch)))[::-1]
         return self._ancestors[branch]

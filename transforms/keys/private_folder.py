@@ -6,7 +6,8 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from eqdv.tables.common.digests import digest
@@ -61,9 +62,18 @@ def _create_in(parent: str | None, owner: object, label: str) -> str | None:
 
 
 def _create(owner: object) -> str:
-    _remove_those_of_killed_runs()
+    stack = ExitStack()
+    folder = stack.enter_context(temporary_folder(_PREFIX))
+    weakref.finalize(owner, stack.close)
+    return folder
+
+
+@contextmanager
+def temporary_folder(prefix: str) -> Iterator[str]:
+    """A folder that is removed after the block, and also if the process is killed."""
+    _remove_those_of_killed_runs(prefix)
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True))
         # The file gets its name only once it is locked.
         # Where files cannot be locked, the folder is never taken for abandoned.
         unnamed = Path(folder, "lock")
@@ -73,12 +83,11 @@ def _create(owner: object) -> str:
             unnamed.rename(unnamed.with_name(_LOCK))
         with suppress(OSError):
             stack.enter_context(_remover(folder))
-        weakref.finalize(owner, stack.pop_all().close)
-    return folder
+        yield folder
 
 
-def _remove_those_of_killed_runs() -> None:
-    for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}"):
+def _remove_those_of_killed_runs(prefix: str) -> None:
+    for path in Path(tempfile.gettempdir()).glob(f"{prefix}*/{_LOCK}"):
         with suppress(OSError), path.open("r+") as lock:
             lock_file(lock)
             shutil.rmtree(path.parent)
@@ -87,7 +96,7 @@ def _remove_those_of_killed_runs() -> None:
 def _remover(folder: str) -> "subprocess.Popen[bytes]":
     """Starts a shell that removes the folder once its input is closed, as it is when this process is killed.
 
-    If the shell is missing or is killed too, the next stream removes the folder.
+    If the shell is missing or is killed too, the next run removes the folder.
     """
     script = 'trap "" HUP INT TERM; read -r _; rm -rf -- "$1"'
     return subprocess.Popen(

@@ -47,13 +47,14 @@ def commit_groups(
     verify: bool = False,
     may_repeat: bool = False,
     destinations: Destinations | None = None,
+    memory_limit: int | None = None,
 ) -> CompactionReport:
     """Commit one snapshot for all the groups that have no conflict. Small manifests are merged, even with no group.
 
     If the call `may_repeat`, no output is deleted: another delivery, later or beside this one, may commit it.
     """
     publisher = Publisher(table, branch, *destinations) if destinations else None
-    return _Committer(table, results, branch, staging, verify, may_repeat, publisher).commit()
+    return _Committer(table, results, branch, staging, verify, may_repeat, publisher, memory_limit).commit()
 
 
 class _Committer:
@@ -66,6 +67,7 @@ class _Committer:
         verify: bool,
         may_repeat: bool,
         publisher: Publisher | None,
+        memory_limit: int | None,
     ) -> None:
         self._table, self._branch, self._staging, self._verify = table, branch, staging, verify
         self._may_repeat, self._publisher = may_repeat, publisher
@@ -73,7 +75,7 @@ class _Committer:
         self._rewritten = list({r.group.id: r for r in results if isinstance(r, Rewritten)}.values())
         self._failed = [result for result in results if isinstance(result, Abandoned)]
         self._moves = conflicts.RowMoves(table.storage)
-        self._pairing = PairingCheck(table, self._moves)
+        self._pairing = PairingCheck(table, self._moves, memory_limit)
         self._snapshot_id = new_snapshot_id()
         # By group: why it conflicted with the last head, and the metadata on which it was last sent to the catalog.
         self._reasons: dict[str, str] = {}

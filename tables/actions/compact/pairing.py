@@ -26,8 +26,9 @@ from eqdv.tables.table import Table
 class PairingCheck:
     """The check for one commit. It remembers the deletes that have passed, so that a retry reads only new ones."""
 
-    def __init__(self, table: Table, moves: RowMoves) -> None:
+    def __init__(self, table: Table, moves: RowMoves, memory_limit: int | None) -> None:
         self._table, self._moves = table, moves
+        self._budget = budget_of(memory_limit=memory_limit)
         self._measures: dict[tuple[str, tuple[Column, ...]], list[Measure]] = {}
         self._cleared: set[tuple[str, ContentFile]] = set()
 
@@ -49,8 +50,8 @@ class PairingCheck:
             columns = key_columns(metadata, field_ids)
             suspects = list(self._suspects(metadata, columns, rewritten, inputs, outputs, unchecked))
             if suspects:
-                before = join_deletes(self._table, metadata, inputs, suspects, budget_of())
-                after = join_deletes(self._table, metadata, outputs, suspects, budget_of())
+                before = join_deletes(self._table, metadata, inputs, suspects, self._budget)
+                after = join_deletes(self._table, metadata, outputs, suspects, self._budget)
                 hit, already_dead = self._moves.remap(rewritten, before), self._moves.remap(rewritten, dead)
                 if any((hit[path] ^ after[path]) - already_dead[path] for path in hit):
                     return False
@@ -91,7 +92,7 @@ class PairingCheck:
             def add(batch: Batch) -> None:
                 totals[:] = map(Measure.merge, totals, map(measure, batch.columns))
 
-            scan_columns(self._table.storage, file, columns, add)
+            scan_columns(self._table.storage, file, columns, add, memory=self._budget.memory)
             self._measures[file.path, columns] = totals
         return self._measures[file.path, columns]
 

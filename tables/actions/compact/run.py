@@ -99,7 +99,15 @@ def rewrite_groups(
 def run_step(table: Table, step: CompactionStep, stop: Event | None = None) -> CompactionReport:
     rewritten = rewrite_groups(table, step.groups, step.verify, step.memory_limit, stop)
     results = list(progress.tracked(rewritten, "Groups rewritten for the next commit", len(step.groups)))
-    return commit_groups(table, results, step.branch, step.staging, verify=step.verify, destinations=step.destinations)
+    return commit_groups(
+        table,
+        results,
+        step.branch,
+        step.staging,
+        verify=step.verify,
+        destinations=step.destinations,
+        memory_limit=step.memory_limit,
+    )
 
 
 def compact_table(

@@ -62,7 +62,7 @@ class CleanBase:
             resolved = self._anew
             resolved.account_for(metadata, base)
         found = replacement_on(table, drafts, metadata, live, plan, resolved)
-        write_copies(table.storage, drafts, found.merged.copies)
+        write_copies(drafts, found.merged.copies)
         written = write_rewrites(table, drafts, metadata, found.merged.rewrites, resolved.late)
         if self._audit:
             self._audit.check_rows(metadata, live, found.data, found.staged, found.merged, written)

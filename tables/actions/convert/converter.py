@@ -112,7 +112,7 @@ class Converter:
 
         written = {}
         if not options.dry_run:
-            write_copies(table.storage, drafts, merged.copies)
+            write_copies(drafts, merged.copies)
             written = write_rewrites(table, drafts, metadata, merged.rewrites, self._resolved.late)
         if self._audit:
             self._audit.check_rows(metadata, live, data, staged, merged, written)

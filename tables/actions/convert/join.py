@@ -43,7 +43,7 @@ def join_deletes(
     for (field_ids, scope), group in groups.items():
         if older := [entry for entry in by_scope[scope] if entry.file.sequence_number < group[-1].sequence_number]:
             columns = key_columns(metadata, field_ids)
-            join = _Join(table.storage, columns, Statistics(metadata, columns), older, group, dead)
+            join = _Join(table.storage, columns, Statistics(metadata, columns), older, group, dead, budget.memory)
             in_passes(table.storage, group, columns, budget, join.run)
     return dead
 
@@ -59,7 +59,9 @@ class _Join:
         data: Sequence[Entry],
         deletes: Sequence[ContentFile],
         dead: Positions,
+        memory: int,
     ) -> None:
+        self._memory = memory
         self._storage, self._columns, self._deletes, self._dead = storage, columns, deletes, dead
         self._data = [entry.file for entry in data]
         self._data_stated = [statistics.of_data(entry) for entry in data]
@@ -76,9 +78,9 @@ class _Join:
             gathered.add(rows, rows.nbytes)
 
         def read(file: ContentFile) -> object:
-            return scan_columns(self._storage, file, self._columns, partial(keep, places[file]))
+            return scan_columns(self._storage, file, self._columns, partial(keep, places[file]), memory=self._memory)
 
-        list(self._storage.each_file(read, self._data))
+        list(self._storage.each_file(read, self._data, self._memory))
         gathered.flush()
 
     def _join(self, deleted: pa.Table, newest: pa.Table, parts: list[pa.Table]) -> None:

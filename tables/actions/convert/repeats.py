@@ -18,7 +18,6 @@ from pyroaring import BitMap64
 from eqdv.tables.actions.deletes.merging import Merged, Rewrite, rewrites_of
 from eqdv.tables.commits.drafts import Drafts
 from eqdv.tables.files.positions import Positions
-from eqdv.tables.files.storage import Storage
 from eqdv.tables.live import AffectedFiles, LiveFiles, layers
 from eqdv.tables.spec.entries import ContentFile, Entry
 from eqdv.tables.spec.metadata import Metadata
@@ -87,12 +86,9 @@ def rows_deleted(live: LiveFiles, merged: Merged, repeats: Mapping[Entry, Rewrit
     return sum(rewrite.rows_deleted for rewrite in (*oldest, *others) if rewrite)
 
 
-def write_copies(storage: Storage, drafts: Drafts, copies: Mapping[Entry, str]) -> None:
-    def copy(entry: Entry) -> None:
-        drafts.write(copies[entry], storage.with_file(entry.file.path, lambda file: bytes(file.read())))
-
+def write_copies(drafts: Drafts, copies: Mapping[Entry, str]) -> None:
     for entry, path in copies.items():
-        drafts.once(("copy", path), partial(copy, entry))
+        drafts.once(("copy", path), partial(drafts.copy, entry.file.path, path))
 
 
 def copy_suffix(original: ContentFile) -> str:

@@ -5,6 +5,7 @@ and any sign of another table in the folder stops the search.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from eqdv.tables.actions.expire.deferred import DeferredSnapshots, deferrals
@@ -17,7 +18,7 @@ from eqdv.tables.actions.expire.guards import (
 )
 from eqdv.tables.actions.expire.policy import ORPHAN_AGE_SECONDS, ExpirySettings
 from eqdv.tables.actions.expire.strays import examine_strays, shared_folder
-from eqdv.tables.actions.expire.uncommitted import checkpointed_files, writers_cut_off
+from eqdv.tables.actions.expire.uncommitted import checkpointed_files, is_flink_manifest, writers_cut_off
 from eqdv.tables.actions.refs import require_refs
 from eqdv.tables.catalog_entries import FLINK_MANIFESTS
 from eqdv.tables.common import progress
@@ -30,8 +31,12 @@ from eqdv.tables.files.table_folders import OTHER_FORMATS
 from eqdv.tables.neighbours import ORPHANS_BUDGET, Neighbours
 from eqdv.tables.reachable import NeededFiles
 from eqdv.tables.spec.metadata import Metadata
+from eqdv.tables.spec.metadata_log import is_metadata_file
 from eqdv.tables.table import Table
 from eqdv.tables.value_types import check_orphan_age
+
+# A listed file takes about 600 bytes until it is known to be needed.
+LISTED_AT_ONCE = 100_000
 
 
 def folders_left_alone(metadata: Metadata) -> list[str]:
@@ -67,8 +72,8 @@ def find_orphans(
     searched, unsearched = _folders(before, locations)
     neighbours = _unshared(table, before, searched)
     # Listed first, so that whatever is committed meanwhile counts as needed.
-    listed = [file for folder in searched for file in _list(table, before, folder)]
     needed = NeededFiles(canonical_name)
+    listed = _listed_suspects(table, before, searched, needed)
 
     def unneeded(metadata: Metadata) -> tuple[Metadata, set[str]]:
         require_successor(before, metadata)
@@ -96,6 +101,24 @@ def remove_orphans(table: Table, orphans: Orphans) -> deletion.Deleted:
         return _unshared(table, metadata, orphans.searched).decide(sorted(paths))
 
     return deletion.delete(table.storage, on_newest(table, still_deletable))
+
+
+def _listed_suspects(table: Table, before: Metadata, folders: Sequence[str], needed: NeededFiles) -> list[Listed]:
+    """Lists the folders. Most files of a large table are needed, and those are dropped as the listing goes on.
+
+    Metadata files and Flink's manifests always stay in the list, since they may show that other files must be kept.
+    """
+
+    def unneeded(metadata: Metadata) -> set[str]:
+        require_successor(before, metadata)
+        return _unneeded(table, metadata, needed, batch)
+
+    suspects: list[Listed] = []
+    listing = (file for folder in folders for file in _list(table, before, folder))
+    while len(batch := list(islice(listing, LISTED_AT_ONCE))) == LISTED_AT_ONCE:
+        unnamed = on_newest(table, unneeded)
+        suspects += (f for f in batch if f.path in unnamed or is_metadata_file(f.path) or is_flink_manifest(f.path))
+    return suspects + batch
 
 
 def _unneeded(table: Table, metadata: Metadata, needed: NeededFiles, files: Iterable[Listed]) -> set[str]:

@@ -39,6 +39,11 @@ def retained_snapshots(metadata: Metadata, refs: Collection[str], policy: Policy
     """What these refs keep, and the young snapshots that none of them leads to."""
     kept, referenced = set[int](), set[int]()
     cut_off = now_ms - policy.max_snapshot_age_ms
+    # A stream asks after every poll. While no snapshot is old enough for any ref, there is no history to walk.
+    branches = (name for name in refs if metadata.refs[name]["type"] == "branch")
+    latest_cut_off = max([cut_off, *(_cut_off(name, metadata.refs[name], policy, now_ms) for name in branches)])
+    if (oldest := metadata.snapshots.oldest_timestamp_ms()) is not None and oldest >= latest_cut_off:
+        return set(metadata.snapshots)
     for name in refs:
         ref = metadata.refs[name]
         kept.add(ref["snapshot-id"])

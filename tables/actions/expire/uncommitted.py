@@ -18,6 +18,10 @@ from eqdv.tables.spec.metadata import Metadata
 _FLINK_MANIFEST = re.compile(r"(?P<job>[^-]+)-(?P<operator>.*?)-\d{5}-\d+-(?P<checkpoint>\d+)-\d{5,}(-.+)?\.avro")
 
 
+def is_flink_manifest(path: str) -> bool:
+    return _FLINK_MANIFEST.fullmatch(path.rpartition("/")[2]) is not None
+
+
 def writers_cut_off(metadata: Metadata, policy: Policy, now_ms: int) -> float:
     """The time, in seconds since the epoch, after which a file may be a streaming writer's that has not timed out.
 

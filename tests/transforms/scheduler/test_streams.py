@@ -33,6 +33,15 @@ def test_a_table_that_is_named_alone_is_polled_at_every_interval_and_gets_all_th
     assert (job.polls["db.t"], [settings.memory_limit for _, settings in job.runner.cycles]) == (121, [1 << 30])
 
 
+def test_the_pipelines_of_idle_tables_are_evicted_to_fit_the_memory_limit(warehouse):
+    for name in "abcd":
+        with_backlog(warehouse, f"db.{name}")
+    # Idle tables get an eighth of the limit, which here is room for two pipelines.
+    job = Simulation(warehouse, "db.*", settings={"memory_limit": 56 << 20})
+    assert job.outcomes(60) == ["committed"] * 4
+    assert (len(job.runner.stages), len(job.runner.forgotten)) == (2, 2)
+
+
 def test_an_idle_table_costs_one_catalog_request_a_poll_and_none_to_storage(warehouse):
     for name in "ab":
         with_backlog(warehouse, f"db.{name}")

@@ -1,12 +1,15 @@
 """Manifests and files that are listed twice. Java reads such a manifest once, and such a data file twice."""
 
+import tracemalloc
+
+import numpy as np
 import pytest
 
 from eqdv.tables.actions.convert import repeats
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.spec import manifests
 from support.compaction import compact
-from support.foreign import converts_to, edit_avro, ids, manifest_list, read_avro
+from support.foreign import add_file, converts_to, edit_avro, ids, manifest_list, numbered, parquet_bytes, read_avro
 from support.oracle import iceberg, local_path
 from support.product import convert, eqdv
 from support.races import after_plan, before_swap
@@ -107,6 +110,25 @@ def test_an_entry_that_is_newer_than_a_delete_moves_to_a_copy(warehouse, version
     assert first != second
     assert first.read_bytes() == second.read_bytes()
     assert len(list(first.parent.glob("*.parquet"))) == (2 if version == 3 else 4)
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_large_file_is_not_held_in_memory(warehouse):
+    table, noise = warehouse.create("db.t", {"id": "long"}), np.random.default_rng(1).bytes(1 << 20)
+    rows = numbered(id=np.arange(70), not_in_the_schema=[noise] * 70)
+    add_file(table, parquet_bytes(rows, compression="none", use_dictionary=False, write_batch_size=1), "parquet", 70)
+    table.delete(["id"], [1])
+    replay(table, table.data_files()[0])
+    job = Stages(table)
+    tracemalloc.start()
+    try:
+        job.convert()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    first, second = (local_path(file.path) for file in table.data_files())
+    assert (first != second, first.read_bytes() == second.read_bytes()) == (True, True)
+    assert peak < first.stat().st_size * 2 // 3
 
 
 def test_steps_that_take_one_delete_each_keep_every_entrys_rows(warehouse):

@@ -36,7 +36,9 @@ def sweep(table, **options):
     return before - table.warehouse.files()
 
 
-def test_only_old_files_that_nothing_names_go(warehouse):
+@pytest.mark.parametrize("listed_at_once", [orphans.LISTED_AT_ONCE, 7])
+def test_only_old_files_that_nothing_names_go(warehouse, monkeypatch, listed_at_once):
+    monkeypatch.setattr(orphans, "LISTED_AT_ONCE", listed_at_once)
     table = changed_table(warehouse, properties={"write.metadata.previous-versions-max": 6})
     first_version = min(home(table).glob("metadata/*.json"))
     table.create_branch("side")
