@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import (
     batch,
     changes,
+    commands,
     compaction,
     cycles,
     file_formats,
@@ -85,6 +86,8 @@ BENCHMARKS = {
     "expire-wide": metadata.expire_wide,
     "expire-many": metadata.expire_many,
     "status-wide": metadata.status_wide,
+    "commands-history": commands.on_a_long_history,
+    "commands-tables": commands.on_many_tables,
     "long-history": metadata.long_history,
     "memory-histories": metadata.long_histories_memory,
     "memory-wide": metadata.wide_table_memory,
