@@ -261,14 +261,18 @@ def test_each_command_gives_the_same_status_and_fields(released, today, tmp_path
     assert [(line, a.status, b.status) for line, a, b in pairs if a.status != b.status] == []
     # The release printed no JSON for a wrong command line.
     pairs = [(line, a, b) for line, a, b in pairs if a.stdout]
-    # The changelog has both changes: a trim keeps the target's files, and a conversion has a prelude.
+    # The changelog has these changes: a trim keeps the target's files, a conversion has a prelude, and `status` finds
+    # the tag without a flag.
     intended = [("staging trim db.t", ".data_files_released was 5, and is 1")]
     if released.surface["version"].startswith("0.2"):
         intended[:0] = [
+            ("status db.t", ".tag was None, and is {'name': 'clean'"),
             ("status db.t", ".snapshots.count was 5, and is 6"),
+            ("status db.t --staging-branch staging", ".tag was None, and is {'name': 'clean'"),
             ("status db.t --staging-branch staging", ".snapshots.count was 8, and is 10"),
         ]
-    assert [(line, found) for line, a, b in pairs for found in differences(a.json_lines, b.json_lines)] == intended
+    found = [(line, text) for line, a, b in pairs for text in differences(a.json_lines, b.json_lines)]
+    assert [(line, text.partition(", 'snapshot_id'")[0]) for line, text in found] == intended
     assert rows_now == rows
     assert metrics
     assert metrics - metrics_now == set()

@@ -101,8 +101,9 @@ def test_it_takes_no_schema_that_its_rows_never_had(warehouse):
     rows = table.rows()
     migrate(table)
     table.partition_by(["truncate[9](v)"])
-    for _ in ("as it stands", "created anew"):
-        assert convert(warehouse, table, after_commits=5).commits == 0
+    for is_created_anew in (False, True):
+        report = convert(warehouse, table, after_commits=5)
+        assert (report.commits, report.snapshot_id) == (is_created_anew, None)
         assert mirror.rows() == rows
         warehouse.pyiceberg().drop_table(MIRROR)
     convert(warehouse, table)
