@@ -72,6 +72,7 @@ def _commit(table: Table, plan: CommitTask, found: Findings, report: Report, run
         conflicts=result.lost_swaps,
         error=result.mirror_error,
         warnings=(*report.warnings, *filter(None, [result.warning])),
+        actions=(*report.actions, Action.PUBLISH) if result.has_only_published else report.actions,
         is_deferred=result.has_only_published or None,
         equality_delete_files_remaining=remaining + plan.delete_files_left_staged,
         data_files_read=report.data_files_read + len(late.paths_read.difference(missed or ())),

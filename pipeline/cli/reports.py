@@ -88,13 +88,14 @@ def describe(report: Report) -> list[str]:
         return [f"{report.table}: {report.outcome.replace('-', ' ')}.", *reason]
     done = report.outcome == Outcome.COMMITTED
     headline = f"committed snapshot {report.snapshot_id}" if report.snapshot_id else "committed"
-    lines = [f"{report.table}: {headline if done else 'dry run, nothing written,'} in {report.seconds:.2f} s."]
+    duration = f" in {report.seconds:.2f} s" if report.seconds else ""  # What a poll commits is not timed.
+    lines = [f"{report.table}: {headline if done else 'dry run, nothing written,'}{duration}."]
     if report.is_deferred:
         lines.append("The conversion waits for the commit budget.")
     elif report.has_run_cycle:
         lines += _conversion(report, done)
     if Action.PUBLISH in report.actions:
-        lines.append("Published the head." if report.snapshot_id else "Updated the mirror, or eqdv's refs and records.")
+        lines.append("Published the head." if report.snapshot_id else "Updated the mirror or eqdv's own refs.")
     if report.events_logged:
         lines.append(f"Appended {plural(report.events_logged, 'event')} to the changelog.")
     elif Action.CHANGELOG in report.actions:

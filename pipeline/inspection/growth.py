@@ -37,7 +37,7 @@ def forecast_metadata(table: Table, metadata: Metadata, now_ms: int) -> Metadata
         forecast_bytes=forecast,
         max_bytes=max_bytes,
         catalog_limit_bytes=limit.bytes if limit else None,
-        **_problem(metadata, max(size, forecast or 0), max_bytes, limit),
+        **_problem(metadata, size, forecast, max_bytes, limit),
     )
 
 
@@ -59,13 +59,17 @@ def _rate_and_forecast(
     return round(rate * 3_600_000, 1), round(fixed + each * kept)
 
 
-def _problem(metadata: Metadata, peak: int, max_bytes: int | None, limit: CatalogLimit | None) -> dict[str, str | None]:
+def _problem(
+    metadata: Metadata, size: int, forecast: int | None, max_bytes: int | None, limit: CatalogLimit | None
+) -> dict[str, str | None]:
     """A warning if the file is or will be too large, and the command that prevents it."""
+    peak = max(size, forecast or 0)
     is_refused = limit is not None and peak > limit.bytes
     if not is_refused and (max_bytes or peak <= _SLOW_BYTES):
         return {"warning": None, "remedy": None}
     harm = f"{limit.service} accepts about {format_size(limit.bytes)}" if limit and is_refused else None
-    problem = f"The metadata file reaches {format_size(peak)}, and {harm or 'that slows every commit and query'}."
+    verb = "has" if peak == size else "is on course for"
+    problem = f"The metadata file {verb} {format_size(peak)}, and {harm or 'that slows every commit and query'}."
     if not owns_its_files(metadata):
         return {"warning": f"{problem} With gc.enabled=false, eqdv expires nothing.", "remedy": None}
     setting = f"{properties.key_of('max_metadata_size')}={format_size(limit.bytes if limit else _SLOW_BYTES)}"

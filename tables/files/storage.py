@@ -316,10 +316,12 @@ def _explain(verb: str, path: str, error: Exception) -> EqdvError:
     if is_hidden or (isinstance(error, FileNotFoundError) and verb in ("read", "delete")):
         return EqdvError(Code.FILE_MISSING, f"The file {path} is missing. Restore it, and run again.")
     if is_denied:
-        doubt = " Without s3:ListBucket, a missing file gets this answer too."
+        is_bad_key = any(code in reason for code in ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"))
+        may_be_missing = verb == "read" and path.startswith("s3") and not is_bad_key
+        doubt = " Without s3:ListBucket, a missing file gets this answer too." if may_be_missing else ""
         return EqdvError(
             Code.ACCESS_DENIED,
-            f"Storage does not let eqdv {verb} {path} ({reason}).{doubt * (verb == 'read' and path.startswith('s3'))} "
+            f"Storage does not let eqdv {verb} {path} ({reason}).{doubt} "
             "Check its credentials and permissions, and run again.",
         )
     return EqdvError(Code.STORAGE, f"Could not {verb} {path}: {reason}. Check the storage, and run again.")

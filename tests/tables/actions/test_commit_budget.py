@@ -75,6 +75,7 @@ def test_the_tag_and_the_mirror_follow_each_commit_while_the_conversion_waits(sp
         assert spent.lineage("clean") == spent.lineage()
         assert mirror.rows() == spent.rows()
         assert (spent.equality_deletes("clean"), mirror.equality_deletes()) == ([], [])
+        assert report.actions == (("convert", "publish") if report.is_deferred else ("convert",))
         waiting.append((len(spent.equality_deletes()), report.is_deferred))
     assert waiting == [(1, True), (2, True), (3, True), (0, None)]
     assert spent.rows() == [(key, "new" if key in (1, 2, 101) else f"v{key}") for key in range(200)]
