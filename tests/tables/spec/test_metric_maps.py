@@ -86,6 +86,20 @@ def test_a_map_in_several_blocks_with_their_sizes_is_read():
     assert ([entry.record()], statistic(entry.data_file(), "value_counts", 3)) == (by_fastavro(data), 4)
 
 
+def test_a_map_that_begins_like_the_last_one_is_read_to_its_own_end():
+    record = entry_record(random.Random(1), 0)
+    record["data_file"]["value_counts"] = [{"key": 1, "value": 2}]
+    plain = io.BytesIO()
+    fastavro.schemaless_writer(plain, json.loads(SCHEMA), record)
+    one_pair = bytes([2, 2, 2, 4, 0])
+    assert plain.getvalue().count(one_pair) == 1
+    other_value, second_block, null = bytes([2, 2, 2, 6, 0]), bytes([2, 2, 2, 4, 2, 6, 8, 0]), bytes([0])
+    maps = [one_pair, one_pair, second_block, second_block, one_pair, other_value, null, null, one_pair]
+    records = b"".join(plain.getvalue().replace(one_pair, encoded) for encoded in maps)
+    data = avro.join_blocks(SCHEMA, [avro.compress_block(len(maps), memoryview(records))], {})
+    assert [entry.record() for entry in kept_entries(data)] == by_fastavro(data)
+
+
 def test_damaged_metrics_are_refused_or_read_as_fastavro_reads_them():
     chance, plain, refusals = random.Random(2), io.BytesIO(), 0
     fastavro.schemaless_writer(plain, json.loads(SCHEMA), entry_record(chance, 6))
