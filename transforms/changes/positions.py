@@ -160,7 +160,7 @@ def _changes_of(
                 yield from _changes_of(table, window.transitions, finder, max_bytes)
                 continue
         key_sets = {
-            transition.commit.ordinal: {tuple(sorted({*delete.equality_ids})) for delete in transition.added_deletes}
+            transition.commit.ordinal: {delete.equality_ids for delete in transition.added_deletes}
             for transition in window.transitions
         }
         yield WindowChanges(selections, key_sets)
