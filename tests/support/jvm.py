@@ -21,6 +21,8 @@ PROJECT = CHECKOUT / "tests" / "java"
 _BUILD_CLASSPATH = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"
 _FLAGS = [
     "-Xmx1g",
+    # The JVM ends the main thread's stack at this size, and Python 3.14 expects the usual 8 MiB.
+    "-Xss8m",
     "-Xrs",  # SIGINT and SIGTERM stay Python's.
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
