@@ -17,6 +17,7 @@ import sys
 import threading
 import weakref
 from array import array
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -47,6 +48,8 @@ FAN_IN = 4
 GARBAGE = 1 / 3
 # Weights are counted in rows. These are the weight of a file's line in a footer, and a segment's least weight.
 _FILE_WEIGHT, _LEAST_WEIGHT = 4, 256
+# A merge takes one data file for so many bytes of its step. The files then need about as much memory as the rows.
+_STEP_BYTES_PER_FILE, _LEAST_MERGED_FILES = 256, 4096
 
 
 class SegmentCache:
@@ -167,13 +170,21 @@ class ShardIndex:
     def maintain(self, dead: ReadDead, step_bytes: int) -> None:
         """Make the merge that is due, if one is."""
         self._retire_idle()
-        by_weight = sorted(self._usage, key=self._weight)
-        weights = list(map(self._weight, by_weight))
-        count = max((i + 1 for i, total in enumerate(accumulate(weights)) if total >= FAN_IN * weights[i]), default=0)
-        wasteful = [s for s in by_weight[count:] if self._usage[s].live < (1 - GARBAGE) * _full_weight(s)]
-        for due in [by_weight[:count], *([segment] for segment in wasteful)]:
+        smallest = self._smallest_to_merge(max(step_bytes // _STEP_BYTES_PER_FILE, _LEAST_MERGED_FILES))
+        others = (segment for segment in sorted(self._usage, key=self._weight) if segment not in smallest)
+        wasteful = [s for s in others if self._usage[s].live < (1 - GARBAGE) * _full_weight(s)]
+        for due in [smallest, *([segment] for segment in wasteful)]:
             if due:
                 self.merge(due, dead, step_bytes)
+
+    def _smallest_to_merge(self, most_files: int) -> list[Segment]:
+        """A merge holds a list of its files, so a segment of many files is merged with no other."""
+        files = {segment: len(usage.owned) for segment, usage in self._usage.items()}
+        by_weight = sorted((segment for segment in files if FAN_IN * files[segment] <= most_files), key=self._weight)
+        fitting = bisect_right(list(accumulate(files[segment] for segment in by_weight)), most_files)
+        weights = list(map(self._weight, by_weight[:fitting]))
+        count = max((i + 1 for i, total in enumerate(accumulate(weights)) if total >= FAN_IN * weights[i]), default=0)
+        return by_weight[:count]
 
     def merge(self, segments: Collection[Segment], dead: ReadDead, step_bytes: int) -> None:
         owned = {path: s.covered[ordinal] for s in segments for path, ordinal in self._usage[s].owned.items()}

@@ -214,6 +214,17 @@ def test_dropping_files_frees_their_segments_after_the_grace():
     assert list(model.shard_index.folder.store.files) == [segment.path for segment in model.shard_index.segments]
 
 
+@pytest.mark.parametrize(("files_each", "after"), [(10, [60]), (1000, [1000, 1000, 4000]), (1100, [1100] * 6)])
+def test_a_merge_takes_no_more_data_files_than_fit_in_memory(files_each, after):
+    shard_index = ShardIndex(new_folder())
+    for number in range(6):
+        files = [FileVersion(f"{number}-{place}", 1) for place in range(files_each)]
+        shard_index.update(files)
+        shard_index.insert(Builder([shard_index.folder], files, [BitMap64()] * files_each, STEP_BYTES).finish())
+    shard_index.maintain(lambda paths: {}, STEP_BYTES)
+    assert (sorted(len(segment.covered) for segment in shard_index.segments), shard_index.missing) == (after, set())
+
+
 def test_a_merge_that_cannot_be_written_changes_nothing():
     model = two_segments()
     before, model.shard_index.folder.store.is_full = model.shard_index.segments, True

@@ -1,5 +1,7 @@
 """Batches are sized in decoded bytes, whatever a file's layout, and a file that cannot be decoded so is refused."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -15,7 +17,9 @@ from eqdv.tables.files.rewrite.schema import RowSchema
 from eqdv.tables.files.stores.ranged import FetchedRange, open_ranged
 from eqdv.tables.spec.entries import Content, ContentFile
 from support.compaction import opened as open_table
+from support.fleet import with_backlog
 from support.foreign import add_file, avro_bytes, field, orc_bytes, parquet_bytes
+from support.simulation import Simulation
 
 MIB = 1 << 20
 MEMORY = 4 * MIB
@@ -146,3 +150,17 @@ def test_a_page_that_cannot_fit_fails_its_group_alone_and_says_what_it_needs(war
     assert "db.t" in refused.error.message
     assert "needs 45 MiB of memory at once, and its share of the limit is 32 MiB" in refused.error.message
     assert compact_table(opened, Compaction(policy=policy, memory_limit=96 * MIB)).groups_committed == 1
+
+
+@pytest.mark.parametrize("streaming", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_conversion_that_cannot_fit_fails_alone_and_names_its_table_and_size(warehouse, streaming):
+    large = warehouse.create("db.large", {"v": "string"})
+    keys = documents(40, MIB)
+    add_file(large, parquet(pa.array(keys), use_dictionary=False, data_page_size=1 << 30), "parquet", 40)
+    add_file(large, parquet(pa.array([keys[0][:100]])), "parquet", 1, equality_ids=[1])
+    with_backlog(warehouse, "db.small")
+
+    job = Simulation(warehouse, "db.*", settings={"memory_limit": 64 * MIB}, streaming=streaming)
+    reports = {report.table: report for report in job.run_for(1)}
+    assert (reports["db.small"].outcome, reports["db.large"].error.code) == ("committed", Code.MEMORY)
+    assert re.search(r"/db/large/.* needs 4\d MiB of memory", reports["db.large"].error.message)
