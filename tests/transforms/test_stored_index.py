@@ -16,6 +16,8 @@ from eqdv.index.build import Builder
 from eqdv.pipeline import stream
 from eqdv.tables.common.memory import IndexMemory
 from eqdv.tables.files.stores.local import LocalStore
+from eqdv.transforms.keys.building import BUILD_BYTES_PER_FILE
+from eqdv.transforms.protocol.messages import IndexCommand
 from eqdv.transforms.strategies import kept
 from support.compaction import compact
 from support.engines.process import wait_until
@@ -287,3 +289,15 @@ def test_a_dry_run_writes_no_index_and_a_local_stream_uses_a_private_folder(tabl
         return not temporary.parent.exists()
 
     wait_until(is_removed, timeout=30)  # The stream's threads let go of the table as they end.
+
+
+@pytest.mark.parametrize(("files_that_fit", "is_sent"), [(100, True), (1, False)])
+def test_readers_write_the_entries_of_more_files_than_a_shard_can_hold(
+    table, folder, monkeypatch, files_that_fit, is_sent
+):
+    memory = IndexMemory(build=files_that_fit * BUILD_BYTES_PER_FILE, merge=1 << 20, cache=0)
+    monkeypatch.setattr(IndexMemory, "within", lambda _: memory)
+    upsert(table, [0, 100])
+    with mock.patch.object(IndexCommand, "add_data_row", wraps=IndexCommand.add_data_row) as add_data_row:
+        assert Stages(table, index_location=str(folder)).convert().rows_deleted == 2
+    assert add_data_row.called == is_sent

@@ -20,7 +20,7 @@ from eqdv.transforms.keys.stored import DataFile
 
 _USUAL_STRING_BYTES = 48
 # What a step holds for each data file, however few its rows: its arrays, its dead rows, and its lines in the footers.
-_FILE_BYTES = 4096
+BUILD_BYTES_PER_FILE = 4096
 # A step uses all of its table's memory budget, so a worker runs one step of a table at a time.
 _build_locks = InUse[Table, threading.Lock]()
 
@@ -96,7 +96,7 @@ def _steps(files: Sequence[DataFile], key_set: KeySet, memory: int) -> Iterator[
     step: list[DataFile] = []
     held = 0
     for data_file in files:
-        size = _FILE_BYTES + row_bytes * max(data_file.file.record_count - data_file.version.dead_rows, 0)
+        size = BUILD_BYTES_PER_FILE + row_bytes * max(data_file.file.record_count - data_file.version.dead_rows, 0)
         if step and held + size > memory:
             yield step
             step, held = [], 0

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from eqdv.index.directory import Directory
+from eqdv.tables.common.memory import IndexMemory
 from eqdv.tables.spec.entries import ContentFile
 from eqdv.tables.spec.statistics import Statistics
 from eqdv.tables.table import Table
+from eqdv.transforms.keys.building import BUILD_BYTES_PER_FILE
 from eqdv.transforms.keys.rows import KeySetId, source_file
 from eqdv.transforms.keys.store import IndexStore
 from eqdv.transforms.keys.stored import DataFile, Listing, StoredIndex, covered_by_all, require_unshared
@@ -118,5 +120,7 @@ class KeptIndex:
     def _build(
         self, index: StoredIndex, known: Mapping[str, DataFile], unread: int, files: Sequence[ContentFile]
     ) -> IndexBuild:
-        sent_bytes = SENT_BYTES * len(files) // unread
+        # A shard writes all that it is sent as one segment, so those files must fit in one step of a build.
+        fits = unread * BUILD_BYTES_PER_FILE <= IndexMemory.within(self.settings.memory_limit).build
+        sent_bytes = SENT_BYTES * len(files) // unread if fits else -1
         return IndexBuild(index, [known[file.path] for file in files], self.settings.memory_limit, sent_bytes)
