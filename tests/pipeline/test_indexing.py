@@ -131,5 +131,6 @@ def test_a_stream_says_how_far_its_first_build_is(warehouse, table, monkeypatch)
 
     table.delete(["id"], [1])
     monkeypatch.setattr(ResidentPipelines, "run_cycle", read_and_stop)
-    lines = eqdv(warehouse, "stream", table.name).stderr.splitlines()
+    # Each line starts with the time.
+    lines = [line.partition(" ")[2] for line in eqdv(warehouse, "stream", table.name).stderr.splitlines()]
     assert lines == [f"eqdv: Indexing: read {rows},000,000 of 50,000,000 rows." for rows in (20, 40)]

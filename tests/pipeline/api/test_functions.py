@@ -43,7 +43,7 @@ def test_every_command_has_a_function_and_every_flag_an_argument():
                 yield from list(commands(own, f"{name}_")) or [(prefix + name, own)]
 
     others = {"index": ["build_index", "drop_index"], "pause": ["pause_for"]}
-    of_the_terminal = {"help", "json", "verbose", "every", "long", "build", "drop", "yes", "output"}
+    of_the_terminal = {"help", "json", "verbose", "every", "long", "all", "build", "drop", "yes", "output"}
     missing = []
     for name, parser in commands(build_parser()):
         if name != "demo":
