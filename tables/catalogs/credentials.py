@@ -24,7 +24,13 @@ Properties = Mapping[str, Any]
 
 # These properties say which catalog and which stores are meant. A job never moves to others, since what it knows of its
 # tables would not hold there. Nor does it send the credentials that come with a new address to the old one.
-_ADDRESS = re.compile(r"^(type|uri|warehouse|prefix|py-catalog-impl|glue\.id)$|endpoint|host|region|account-name")
+_ADDRESS = re.compile(
+    r"^(type|uri|warehouse|prefix|py-catalog-impl|glue\.id)$|endpoint|host|region|account-name|connection-string"
+    r"|^header\..*(realm|project|tenant|warehouse)",
+    re.IGNORECASE,
+)
+# In an Azure connection string, these fields and a URL's query are the credentials, and the rest is the address.
+_AZURE_SECRET = re.compile(r"(AccountKey|SharedAccessSignature)=[^;]*;?|\?.*")
 
 _log = logging.getLogger("eqdv.credentials")
 
@@ -69,9 +75,13 @@ def _reconnect_if_changed(catalog: Catalog, origin: _Origin) -> str | None:
     properties = origin.read_properties()
     if properties == origin.properties:
         return None
-    if moved := sorted({name for name, _ in _addresses(properties) ^ _addresses(origin.properties)}):
+    if moved := _changed_addresses(origin.properties, properties):
         return f"Restart the job to change {some_of(moved)}."
     fresh, outdated = origin.connect(properties), copy.copy(catalog)
+    # A REST server may choose the catalog by the credentials.
+    if moved := _changed_addresses(catalog.properties, fresh.properties):
+        fresh.close()
+        return f"With it, the server gives other values of {some_of(moved)}. Restart the job if that is intended."
     vars(catalog).update(vars(fresh))
     origin.properties = properties
     outdated.close()  # This closes only idle connections, so requests that are under way go on.
@@ -79,10 +89,13 @@ def _reconnect_if_changed(catalog: Catalog, origin: _Origin) -> str | None:
     return None
 
 
-def _addresses(properties: Properties) -> set[tuple[str, str]]:
-    """A database's user is part of its credentials, so it is left out of a URL along with the password."""
-    return {
-        (name, re.sub(r"://[^/]*@", "://", without_credentials(str(value))))
-        for name, value in properties.items()
-        if _ADDRESS.search(name)
-    }
+def _changed_addresses(old: Properties, new: Properties) -> list[str]:
+    names = filter(_ADDRESS.search, sorted(old.keys() | new.keys()))
+    return [name for name in names if _address(name, old.get(name)) != _address(name, new.get(name))]
+
+
+def _address(name: str, value: object) -> str:
+    """A value without its credentials. A database's user is one of them, along with the password."""
+    if "connection-string" in name:
+        return _AZURE_SECRET.sub("", str(value)).strip(";")
+    return re.sub(r"://[^/]*@", "://", without_credentials(str(value)))

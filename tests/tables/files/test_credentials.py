@@ -4,8 +4,10 @@ import logging
 import os
 
 import pytest
+from pyiceberg.catalog.noop import NoopCatalog
 
 from eqdv.tables.catalogs.connect import find_table, open_catalog
+from eqdv.tables.catalogs.credentials import open_renewable, renew_credentials
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.files.storage import Storage
 from support.services.proxy import Reply, serving
@@ -117,9 +119,10 @@ def test_a_server_of_ones_own_is_asked_unsigned_if_there_are_no_credentials(monk
     [
         ("", "now uses its changed configuration"),
         ("    warehouse: another\n", "Restart the job to change warehouse."),
+        ("    header.Polaris-Realm: another\n", "Restart the job to change header.polaris-realm."),
         ("  ][", "not valid YAML"),
     ],
-    ids=["only the token", "also the address", "a damaged file"],
+    ids=["only the token", "also the address", "also the realm", "a damaged file"],
 )
 def test_a_refusal_takes_up_a_changed_token_but_no_other_catalog(tmp_path, monkeypatch, caplog, change, warning):
     monkeypatch.setenv("PYICEBERG_HOME", str(tmp_path))
@@ -141,3 +144,42 @@ def test_a_refusal_takes_up_a_changed_token_but_no_other_catalog(tmp_path, monke
             assert code_of(table.load) == Code.ACCESS_DENIED if change else table.load().uuid == "u"
     assert ("dummy-new" in seen) == (not change)
     assert caplog.text.count(warning) == 1
+
+
+def test_a_token_for_which_the_server_chooses_another_catalog_is_not_taken_up(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("PYICEBERG_HOME", str(tmp_path))
+    accepted, paths = ["dummy-old"], []
+
+    def answer(request):
+        paths.append(request.path)
+        if (token := request.headers["Authorization"].removeprefix("Bearer ")) not in accepted:
+            return Reply(403, [], b"")
+        config = {"defaults": {}, "overrides": {"prefix": token.replace("dummy", "tenant")}}
+        return json_reply(200, config if is_config(request) else {"metadata": METADATA})
+
+    with serving(answer) as uri:
+        configuration = f"catalog:\n  lake:\n    uri: {uri}\n    token: "
+        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-old\n")
+        table = find_table(open_catalog("lake", {}), [("db", "t")])
+        accepted[:] = ["dummy-new"]
+        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-new\n")
+        assert code_of(table.load) == Code.ACCESS_DENIED
+    assert not [path for path in paths if "tenant-new" in path]
+    assert "gives other values of prefix" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_taken"),
+    [
+        ("AccountKey=ZHVtbXkx;AccountName=a", "AccountKey=ZHVtbXky;AccountName=a", True),
+        ("AccountKey=ZHVtbXkx;AccountName=a", "AccountKey=ZHVtbXky;AccountName=b", False),
+        ("http://127.0.0.1:1/a?sv=1&sig=dummy-1", "http://127.0.0.1:1/a?sv=2&sig=dummy-2", True),
+        ("http://127.0.0.1:1/a?sig=dummy-1", "http://127.0.0.1:1/b?sig=dummy-2", False),
+    ],
+)
+def test_a_connection_string_may_change_its_key_but_not_its_account(old, new, is_taken):
+    configured = {"adls.connection-string": old}
+    catalog = open_renewable(configured.copy, lambda properties: NoopCatalog("lake", **properties))
+    configured["adls.connection-string"] = new
+    renew_credentials(catalog)
+    assert catalog.properties["adls.connection-string"] == (new if is_taken else old)
