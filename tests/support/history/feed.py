@@ -48,7 +48,8 @@ def write_changelog(world, _):
     world.tell(f"eqdv writes the changelog: {errors or 'done'}")
     excuses = {Code.SNAPSHOT_NOT_FOUND} if world.past or not world.setup.has_refs else set()
     assert world.counts["wrong replies"] > wrong_replies or {error.code for error in errors} <= excuses, errors
-    world.counts["lost places of the log"] += any(error.code == Code.SNAPSHOT_NOT_FOUND for error in errors)
+    codes = {error.code for error in errors}
+    world.is_log_lost = True if Code.SNAPSHOT_NOT_FOUND in codes else None if codes else False
     warehouse = world.table.warehouse
     if errors and not warehouse.java.tableExists(iceberg("catalog.TableIdentifier").parse(LOG)):
         return
@@ -57,7 +58,9 @@ def write_changelog(world, _):
     logged = world.versions[record["logged-snapshot-id"]]
     assert errors or logged is world.head(MAIN), "eqdv reports success, and the changelog is behind"
     events = [(row[2], row[4], row[:2]) for row in log.rows()]
-    _check_events(events, list(takewhile(lambda v: v.id != record["start-snapshot-id"], logged.lineage())))
+    # A rollback may have discarded the log's first snapshot, if that changed no row.
+    start = world.versions[record["start-snapshot-id"]]
+    _check_events(events, list(takewhile(lambda version: not start.descends_from(version), logged.lineage())))
     world.counts["events"] += len(events)
 
 

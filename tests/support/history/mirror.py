@@ -43,6 +43,7 @@ class Mirror:
             assert self._shown is None or order.index(self._shown) < order.index(head.id), "the mirror went back"
             assert int(head.summary[SOURCE]) == version.id, "the mirror names another snapshot"
             assert self._table.rows() == sorted(version.rows), "wrong rows in the mirror"
+            world.counts["mirrors created"] += self._shown is None
             self._shown = head.id
             world.counts["mirror moves"] += 1
             world.tell(f"    the mirror shows {world.name(head.id)}")

@@ -115,6 +115,7 @@ class Network:
 
     def _apply(self, swap):
         if landed := swap():
+            self._world.counts["swaps"] += 1
             self._world.observe()
         return landed
 

@@ -92,9 +92,11 @@ def damage_index(world, random):
 def status(world, _):
     run = _Run(world, "status")
     report = run.command("status", world.table.name, *(_ON_STAGING if STAGING in world.heads else []))
-    # `status` finds a changelog by itself, and fails if that has lost its place.
-    is_log_lost = world.counts["lost places of the log"] and "changelog" in report.get("error", {}).get("message", "")
-    run.check(report, also=["snapshot-not-found"] if is_log_lost else [])
+    # `status` finds a changelog by itself, and fails exactly if that has lost its place, which a rival may bring about.
+    says_log_is_lost = "cannot go on from" in report.get("error", {}).get("message", "")
+    if run.is_undisturbed and world.is_log_lost is not None:
+        assert says_log_is_lost == world.is_log_lost, "status is wrong about the changelog"
+    run.check(report, also=["snapshot-not-found"] if says_log_is_lost else [])
     run.check_unchanged()
     if run.is_undisturbed and report["outcome"] != "failed":
         assert report["equality_delete_files"] == len(world.equality_deletes(world.head(MAIN).id))
@@ -308,9 +310,11 @@ class _Run:
         world.counts["commits without trace"] += erased
         reported = report.get("commits", 0)
         assert self.commits - min(erased, 1) <= reported, "the report misses commits"
-        # The model counts only the snapshots that change a branch's files. These actions make other commits.
-        if not {"publish", "expire", "changelog"} & set(report.get("actions", ())):
-            assert reported <= self.commits, "the report invents commits"
+        # The model has only the snapshots that change a branch's files. These actions make other commits too, each of
+        # which the catalog has seen, as a swap or as a new table.
+        has_others = {"publish", "expire", "changelog"} & set(report.get("actions", ()))
+        most = self._since("swaps") + self._since("mirrors created") if has_others else self.commits
+        assert reported <= most, "the report invents commits"
         is_alone = self.is_undisturbed and not (self._since("wrong replies") or self._since("late commits"))
         if is_alone and report["outcome"] == "nothing-to-do":
             assert world.location == self._location, "the report hides a commit"

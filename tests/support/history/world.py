@@ -40,6 +40,8 @@ class World:
         self.hindrances = set()
         # A slow writer's files with the function that commits them, and when the running query began.
         self.slow_write = self.query_started_ms = None
+        # Whether the changelog had lost its place at its last turn. None if a wrong reply left that open.
+        self.is_log_lost = False
         self._listed, self._files = {}, {}
         self._read_metadata()
 
