@@ -16,6 +16,7 @@ from eqdv.tables.actions.publish.lag import Lags, Published, lags_of
 from eqdv.tables.actions.publish.sources import PublishedFor, Source, is_published, seconds_behind
 from eqdv.tables.actions.publish.tag import Tag
 from eqdv.tables.catalogs.base import NoSuchTable
+from eqdv.tables.catalogs.names import format_name
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.common.text import format_duration
 from eqdv.tables.settings import Settings
@@ -167,7 +168,7 @@ def _find_changelogs(table: Table, metadata: Metadata, branch: str, known: set[s
             yield Follower(CHANGELOG, None, "", warning=f"The changelog {name} cannot be checked: {error}")
             continue
         if record and (record.table_uuid, record.branch) == (metadata.uuid, branch):
-            follower = _changelog(table, name, branch, now)
+            follower = _changelog(table, format_name(log.full_name(table.catalog_table)), branch, now)
             # A second registration of a table inherits the names of the first one's logs.
             if follower.published or record.table == table.name:
                 yield follower

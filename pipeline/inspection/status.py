@@ -18,6 +18,7 @@ from eqdv.tables.spec import values
 from eqdv.tables.spec.columns import key_columns
 from eqdv.tables.spec.entries import Content, ContentFile
 from eqdv.tables.spec.metadata import Metadata, Snapshot
+from eqdv.tables.staging.progress import keeps_rows
 from eqdv.tables.staging.promotion import Promotion, check_positions, data_after
 from eqdv.tables.staging.queue import Queue, known_queues, read_queue
 from eqdv.tables.table import Table
@@ -161,7 +162,8 @@ def _rows(files: Sequence[ContentFile]) -> int:
 def _is_compaction(snapshot: Snapshot) -> bool:
     """Whether a snapshot rewrote data files. Rewrites of manifests or of delete files are `replace` operations too."""
     summary = snapshot.summary
-    return summary.get("operation") == "replace" and summary.get("deleted-data-files", "0") != "0"
+    is_rewrite = summary.get("operation") == "replace" and keeps_rows(snapshot)
+    return is_rewrite and summary.get("deleted-data-files", "0") != "0"
 
 
 def _key_sets(metadata: Metadata, deletes: Sequence[ContentFile]) -> tuple[KeySetBacklog, ...]:

@@ -99,11 +99,6 @@ def expand_template(template: str, catalog: str, source: Sequence[str]) -> str:
     return format_name([catalog] * is_catalog_open + [*namespace, table])
 
 
-def escape_template(name: str) -> str:
-    """The template that gives this name for every table."""
-    return name.replace("{", "{{").replace("}", "}}")
-
-
 def _has_placeholder(text: str) -> bool:
     return any(found in (_NAMESPACE, _TABLE) for found in _BRACES.findall(text))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from eqdv.tables.common.errors import corrupt
 from eqdv.tables.history import BEGINNING, committed_to_main
 from eqdv.tables.properties import ACTION as ACTION
-from eqdv.tables.properties import PRELUDE, PROMOTED
+from eqdv.tables.properties import PRELUDE, PROMOTED, RETENTION
 from eqdv.tables.spec.metadata import MAIN, Json, Metadata, Snapshot
 from eqdv.tables.spec.updates import assert_ref, set_properties
 from eqdv.tables.staging.obstacles import Branches
@@ -159,16 +159,23 @@ def is_conversion_by_flink(snapshot: Snapshot) -> bool:
     return in_place and MARKER in summary and STAGING_BRANCH not in summary
 
 
+def keeps_rows(snapshot: Snapshot) -> bool:
+    """Whether a snapshot has its parent's rows by its kind: any tool's `replace`, or eqdv's conversion or prelude."""
+    action = snapshot.summary.get(ACTION)
+    return action in ("convert", PRELUDE) or (snapshot.summary.get("operation") == "replace" and action != RETENTION)
+
+
+def is_empty_commit(snapshot: Snapshot) -> bool:
+    """Whether a snapshot's summary says that it changes no file, as an idle writer's does."""
+    summary = snapshot.summary
+    counts = (count for key, count in summary.items() if key.startswith(("added-", "deleted-", "removed-")))
+    return summary.get("changed-partition-count") == "0" and all(count == "0" for count in counts)
+
+
 def is_maintenance(snapshot: Snapshot) -> bool:
     """Whether a snapshot is a compaction, a conversion or a trim, which leaves nothing to promote."""
-    summary = snapshot.summary
-    is_ours = summary.get(ACTION) in ("convert", PRELUDE, "trim")
-    return is_ours or summary.get("operation") == "replace" or is_conversion_by_flink(snapshot)
+    return keeps_rows(snapshot) or snapshot.summary.get(ACTION) == "trim" or is_conversion_by_flink(snapshot)
 
 
 def may_change_rows(snapshot: Snapshot) -> bool:
-    """Whether a snapshot may change rows. An idle writer's commit counts as empty only if its summary says so."""
-    summary = snapshot.summary
-    counts = (count for key, count in summary.items() if key.startswith(("added-", "deleted-", "removed-")))
-    is_empty = summary.get("changed-partition-count") == "0" and all(count == "0" for count in counts)
-    return not (is_empty or is_maintenance(snapshot))
+    return not (is_empty_commit(snapshot) or is_maintenance(snapshot))

@@ -5,12 +5,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from eqdv.tables.actions.publish.sources import Source
-from eqdv.tables.commits.snapshots import Operation
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.common.text import format_moment
 from eqdv.tables.history import BEGINNING, History, ancestor_headers, ancestors, listed_path, lists_all_since
-from eqdv.tables.properties import ACTION, PRELUDE, RETENTION
 from eqdv.tables.spec.metadata import MAIN, Metadata, Snapshot
+from eqdv.tables.staging.progress import keeps_rows
 
 # A snapshot id, or a moment, which stands for the branch's head at that time.
 Point = int | datetime
@@ -54,16 +53,8 @@ def commit_range(history: History, branch: str, start: Point | None, end: Point 
     if first < last:
         raise EqdvError(Code.USAGE, "--from is later than --to. The feed runs from the older to the newer.")
     parents = [*lineage[1:], None]
-    places = [place for place in reversed(range(last, first)) if not is_maintenance(lineage[place])]
+    places = [place for place in reversed(range(last, first)) if not keeps_rows(lineage[place])]
     return CommitRange([FeedCommit(n, parents[place], lineage[place]) for n, place in enumerate(places)], newest)
-
-
-def is_maintenance(snapshot: Snapshot) -> bool:
-    """Whether a commit is known to change no row: any tool's `replace`, or eqdv's conversion and its prelude."""
-    summary = snapshot.summary
-    if summary.get(ACTION) == RETENTION:  # A changelog's old rows leave in a `replace`.
-        return False
-    return summary.get("operation") == Operation.REPLACE or summary.get(ACTION) in ("convert", PRELUDE)
 
 
 def _place_of(history: History, branch: str, point: Point, flag: str) -> int:

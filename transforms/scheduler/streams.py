@@ -22,6 +22,8 @@ from eqdv.transforms.scheduler.watchdog import RunningTask
 _ERASURE_INTERVAL_SECONDS = 3600.0
 # An urgent expiry that fails, or can free nothing, is tried again after this long.
 _URGENT_EXPIRY_RETRY_SECONDS = 60.0
+# A changelog's position waits this long for an append to take it past the table's maintenance, and then moves alone.
+_LOG_POSITION_WAIT_SECONDS = 60.0
 
 
 class Streaming:
@@ -125,6 +127,10 @@ class _StreamedTable:
         # The changelog has waits of its own, so that its failures and those of a compaction do not delay each other.
         self._log_waits = StreamWaits(run.options.poll_interval)
         self._logged_version: TableVersion | None = None
+        # The newest snapshot that may have events, as of the last poll and as of the changelog's last turn.
+        self._last_change_id: int | None = None
+        self._logged_change_id: int | None = None
+        self._next_log_position_at = -math.inf
         # No maintenance was due at this version. The flag says whether compaction was considered.
         self._maintained: tuple[TableVersion | None, bool] | None = None
         # How many of the table's snapshots had expired when keys were last erased from its index, or at the first poll.
@@ -175,8 +181,6 @@ class _StreamedTable:
     def _take_in(self, poll: PollResult) -> None:
         if poll.version and poll.version != self._version:
             self._version, self.changed_at = poll.version, self._clock.monotonic()
-            if self._unlogged_since is None:
-                self._unlogged_since = self.changed_at
             if self._erased_through is None:
                 self._erased_through = poll.version.expired_snapshots
         was_paused = self._report is not None and self._report.outcome == Outcome.PAUSED
@@ -184,6 +188,9 @@ class _StreamedTable:
         if report := poll.report:
             self.subject = replace(self.subject, name=report.table)
             if poll.has_changelog:
+                if poll.last_change_id != self._last_change_id and self._unlogged_since is None:
+                    self._unlogged_since = self._clock.monotonic()
+                self._last_change_id = poll.last_change_id
                 lag = 0.0 if self._unlogged_since is None else self._clock.monotonic() - self._unlogged_since
                 report = replace(report, changelog_lag_seconds=lag)
             if poll.publication:
@@ -251,8 +258,10 @@ class _StreamedTable:
             self._run.emit(Reported(replace(report, actions=report.actions or (Action.EXPIRE,))))
 
     async def _log(self, poll: PollResult) -> None:
-        """While the table does not change, the changelog has a turn only now and then, for its retention."""
-        if not self._log_waits.takes_turn_for_alerts(self._clock.monotonic()) and poll.version == self._logged_version:
+        """New events give the changelog a turn at once. An unchanged table gives it one at times, for its retention."""
+        now, has_events = self._clock.monotonic(), poll.last_change_id != self._logged_change_id
+        is_position_due = poll.version != self._logged_version and now >= self._next_log_position_at
+        if not (self._log_waits.takes_turn_for_alerts(now) or has_events or is_position_due):
             return
         self._is_logging, reports = True, list[Report]()
         await maintain_table(
@@ -261,7 +270,9 @@ class _StreamedTable:
         for report in reports:
             self._take_in_maintenance(report)
         outcomes = [report.outcome for report in reports if report.actions]
-        self._logged_version = None if outcomes else poll.version
+        self._logged_version, self._logged_change_id = None if outcomes else poll.version, poll.last_change_id
+        has_succeeded = all(outcome == Outcome.COMMITTED for outcome in outcomes)
+        self._next_log_position_at = now + _LOG_POSITION_WAIT_SECONDS * has_succeeded
         await SleepUntil(self._clock.monotonic() + self._log_waits.wait_after_maintenance(outcomes, 0.0))
         self._is_logging = False
 

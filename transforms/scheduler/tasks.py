@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from eqdv.tables import properties
+from eqdv.tables.actions.changelog.record import may_have_events
 from eqdv.tables.actions.commit_budget import COMPACTIONS
 from eqdv.tables.actions.convert.poll import BacklogCheck, poll
 from eqdv.tables.actions.expire.log import logged_expiries
@@ -11,6 +12,7 @@ from eqdv.tables.actions.expire.size_limit import is_cut_urgent
 from eqdv.tables.actions.maintenance import Maintenance
 from eqdv.tables.common.digests import digest
 from eqdv.tables.common.errors import Code, EqdvError
+from eqdv.tables.history import newest_ancestor
 from eqdv.tables.pacer import PastCommit
 from eqdv.tables.settings import is_enabled
 from eqdv.tables.spec.metadata import Json, Metadata
@@ -64,6 +66,8 @@ class PollResult:
     may_expire: bool = False
     may_log: bool = False
     has_changelog: bool = False
+    # For a table with a changelog, the branch's newest snapshot that may have events.
+    last_change_id: int | None = None
     # Whether the metadata file is so near its size limit that expiry must not wait for a compaction.
     is_expiry_urgent: bool = False
     # Whether the tag or the mirror shows rows that a rollback or a replacement has discarded.
@@ -127,6 +131,7 @@ class Poll(Task[PollResult]):
         may_maintain = not (found.error or found.paused_until or found.is_within_min_gap)
         maintenance = Maintenance.of(self.subject.settings, metadata) if may_maintain else Maintenance()
         has_changelog = not found.error and bool(self.subject.settings.for_table(metadata).changelog)
+        last_change = newest_ancestor(metadata, found.backlog.head, may_have_events) if has_changelog else None
         return PollResult(
             report,
             version,
@@ -136,6 +141,7 @@ class Poll(Task[PollResult]):
             may_expire=maintenance.expiry is not None,
             may_log=may_maintain and has_changelog,
             has_changelog=has_changelog,
+            last_change_id=last_change.id if last_change else None,
             is_expiry_urgent=is_cut_urgent(
                 metadata, maintenance.expiry.max_metadata_size if maintenance.expiry else None
             ),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from eqdv.tables import properties
 from eqdv.tables.actions.changelog import shape
-from eqdv.tables.actions.changelog.record import AnnouncedLog, ChangelogRecord
+from eqdv.tables.actions.changelog.record import AnnouncedLog, ChangelogRecord, may_have_events
 from eqdv.tables.actions.publish import ownership, placement
 from eqdv.tables.actions.publish.lag import Published
 from eqdv.tables.actions.publish.record import refusal, template_hint
@@ -26,7 +26,6 @@ from eqdv.tables.spec import updates
 from eqdv.tables.spec.documents import encode_document
 from eqdv.tables.spec.entries import Entry
 from eqdv.tables.spec.metadata import MAIN, Json, Metadata, Snapshot
-from eqdv.tables.staging.progress import may_change_rows
 from eqdv.tables.table import Table
 
 START_AGAIN = (
@@ -148,7 +147,7 @@ class Changelog:
                 # The branch was rolled back at some time after the log's last commit.
                 since = min(since, state.log.json["last-updated-ms"] / 1000)
                 break
-            if may_change_rows(snapshot):
+            if may_have_events(snapshot):
                 since = snapshot.timestamp_ms / 1000
         return Published(self.name, state.log.ref_id(MAIN), logged, round(max(0.0, now - since), 3))
 

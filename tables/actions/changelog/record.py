@@ -10,15 +10,20 @@ from typing import NamedTuple, get_type_hints
 
 from eqdv.tables.catalogs import connect
 from eqdv.tables.catalogs.base import CatalogTable
-from eqdv.tables.catalogs.names import format_name, parse_name
+from eqdv.tables.catalogs.names import Identifier, format_name, parse_name
 from eqdv.tables.common.errors import Code, EqdvError
 from eqdv.tables.history import BEGINNING, ancestor_headers, ancestors, listed_path
 from eqdv.tables.properties import CHANGELOG_OF, LOGGED_TO
-from eqdv.tables.spec.metadata import Json, Metadata
+from eqdv.tables.spec.metadata import Json, Metadata, Snapshot
 from eqdv.tables.spec.updates import set_properties
-from eqdv.tables.staging.progress import may_change_rows
+from eqdv.tables.staging.progress import is_empty_commit, keeps_rows
 
 _VERSION = 1
+
+
+def may_have_events(snapshot: Snapshot) -> bool:
+    """Whether the feed may have events for a commit. A trim is maintenance, yet it changes its own branch's rows."""
+    return not (keeps_rows(snapshot) or is_empty_commit(snapshot))
 
 
 class ChangelogRecord(NamedTuple):
@@ -56,7 +61,7 @@ class ChangelogRecord(NamedTuple):
         for snapshot in ancestors(source, source.snapshot(self.logged_snapshot_id)):
             if snapshot.id in on_branch:
                 return snapshot.id
-            if may_change_rows(snapshot):
+            if may_have_events(snapshot):
                 break
         return None
 
@@ -77,10 +82,14 @@ class AnnouncedLog(NamedTuple):
         text = _format(self._asdict())
         return [] if source.properties.get(self.key) == text else [set_properties({self.key: text})]
 
+    def full_name(self, source: CatalogTable) -> Identifier:
+        """The name with its catalog, so that a nested namespace's first level is not taken for one."""
+        parts = parse_name(self.name)
+        return parts if self.is_in_other_catalog else (source.catalog.name, *parts)
+
     def entry(self, source: CatalogTable) -> CatalogTable:
         """The log's catalog entry, which need not exist. Raises if this process does not know that catalog."""
-        parts = parse_name(self.name)
-        full_name = parts if self.is_in_other_catalog else (source.catalog.name, *parts)
+        full_name = self.full_name(source)
         entry, _ = connect.entry_beside(source, format_name(full_name))
         if entry.identifier != full_name[1:]:
             raise EqdvError(Code.CONFIGURATION, f"No catalog named {full_name[0]} is configured here.")

@@ -37,7 +37,7 @@ def drop_old_rows(table: Table, source: Metadata) -> Metadata:
     def prepare(log: Metadata, now_ms: int) -> Commit | None:
         first_day = (now_ms / 1000 - properties.read(log, "changelog_retention", inherited)) // DAY_SECONDS
         head = log.head(MAIN)
-        files = (entry.file for entry in table.live(log, head).data.values())
+        files = table.live(log, head).files()  # A user may have deleted rows, and those delete files go with their day.
         old = [file for file in files if (day := _day_of(log, file)) is not None and day < first_day]
         summary = {properties.ACTION: properties.RETENTION}
         return Commit([NewSnapshot(snapshot_id, MAIN, head, Operation.REPLACE, summary, (), old)]) if old else None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eqdv.tables.catalogs.names import check_template, escape_template, expand_template, parse_name
+from eqdv.tables.catalogs.names import check_template, expand_template, parse_name
 from support.product import eqdv
 
 SCHEMA = {"id": "long", "v": "string"}
@@ -22,7 +22,7 @@ slow = pytest.mark.slow
         ("clean.{namespace}_{table}", ("a", "b", "t"), ("clean", "a_b_t")),
         # The namespace `finance` must not be taken for a catalog of that name.
         ("{namespace}_clean.{table}", ("finance", "b", "t"), ("prod", "finance", "b_clean", "t")),
-        (escape_template("db.{table}"), ("db", "t"), ("db", "{table}")),
+        ("db.{{table}}", ("db", "t"), ("db", "{table}")),
     ],
 )
 def test_a_sources_name_stays_text(template, source, expected):

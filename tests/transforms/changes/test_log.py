@@ -8,8 +8,11 @@ from unittest import mock
 
 import pytest
 
-from eqdv.pipeline import EqdvError, expire, status
+from eqdv.pipeline import EqdvError, compact, expire, status, verify
+from eqdv.pipeline.inspection import status as inspection
 from eqdv.pipeline.metrics import PrometheusMetrics
+from eqdv.tables.settings import Settings
+from eqdv.tables.table import TableRef
 from support.changelog import SCHEMA, check_rebuilds, log_once, operations, record, started
 from support.changes import read_events
 from support.clocks import days_later
@@ -20,6 +23,7 @@ from support.product import convert, eqdv
 from support.races import before_swap
 from support.replies import REPLIES, misreported
 from support.simulation import Simulation
+from support.staging import command, promote, stage, staged_table
 
 slow = pytest.mark.slow
 
@@ -237,6 +241,10 @@ def test_a_stream_logs_beside_its_cycles(warehouse):
     for value in "bcd":
         table.upsert(["id"], [(1, value)])
         assert sum(report.events_logged for report in stream.run_for(30)) == 2
+        assert (table.equality_deletes(), stream.last_poll.changelog_lag_seconds) == ([], 0)
+    # Each append takes the position past the conversion before it. Only a quiet table gets a commit just for that.
+    assert len(warehouse.load("db.log").metadata()["metadata-log"]) == 3
+    stream.run_for(60)
     assert record(check_rebuilds(table, first_rows))["logged-snapshot-id"] == table.snapshot().id
     assert [report.error for report in stream.reports if report.error] == []
 
@@ -278,6 +286,67 @@ def test_the_retention_is_the_logs_property_or_else_the_sources(warehouse, of_th
     log.append([(9, "x", "INSERT", 0, 0, 0, dt.datetime.now(dt.UTC))])
     log.set_properties(of_the_log)
     assert (log_once(table, clock=days_later(20)).error, len(log.rows())) == (None, rows_left)
+
+
+@slow
+def test_old_rows_leave_with_their_deletes_and_count_as_a_change_of_rows(warehouse):
+    table, _ = started(warehouse)
+    table.delete(["id"], [1, 2])
+    log_once(table)
+    log = warehouse.load("db.log")
+    log.upgrade()
+    log.delete_positions({log.data_files()[0].path: [0]})
+    log.set_properties({"eqdv.expire": "false", "eqdv.compact": "false"})
+    convert(warehouse, log, tag="clean")
+    assert (log_once(table, clock=days_later(9)).error, log.rows(), log.delete_files()) == (None, [], [])
+    shown = inspection.status(TableRef(log.name, warehouse.name, warehouse.properties).open(), Settings(), now=2e9)
+    assert (len(log.rows("clean")), shown.tag.lag_seconds > 0, shown.last_compaction) == (1, True, None)
+    checked = verify(log.pyiceberg(), since="1h").commits
+    assert {(commit.action, commit.outcome) for commit in checked} == {("publish", "verified")}
+
+
+@slow
+@pytest.mark.parametrize("by_java", [True, False])
+def test_a_compaction_beside_the_retention_brings_no_old_row_back(warehouse, by_java):
+    table, _ = started(warehouse)
+    for key in (1, 2):
+        table.delete(["id"], [key])
+        log_once(table)
+    log = warehouse.load("db.log")
+    if by_java:
+        planned = log.plan_compaction()
+        log_once(table, clock=days_later(9))
+        with pytest.raises(iceberg("exceptions.ValidationException")):
+            planned.commit()
+    else:
+        with before_swap(lambda: log_once(table, clock=days_later(9))):
+            assert compact(log.pyiceberg(), rewrite_all=True).groups_abandoned == 1
+    assert log.rows() == []
+    table.append([(3, "c")])
+    assert log_once(table, clock=days_later(9)).events_logged == 1
+    assert [event[:3] for event in log.rows()] == [(3, "c", "INSERT")]
+
+
+@slow
+def test_status_finds_a_log_whose_namespace_starts_with_the_catalogs_name(warehouse):
+    table = warehouse.create(f"{warehouse.name}.db.t", SCHEMA)
+    convert(warehouse, table, changelog="{namespace}.{table}_log")
+    table.append([(1, "a")])
+    assert status(table.pyiceberg()).changelog.lag_seconds > 0
+
+
+@slow
+def test_a_rollback_of_a_trim_that_had_events_stops_the_log(warehouse):
+    table = staged_table(warehouse)
+    stage(table, (1, "b"))
+    promote(table)
+    table.append([(9, "only on main")])
+    untrimmed = table.snapshot("staging").id
+    log_once(table, target_branch="staging")
+    command(table, "trim")
+    assert log_once(table, target_branch="staging").events_logged > 0
+    table.rollback(untrimmed, "staging")
+    assert "To start again" in str(log_once(table, target_branch="staging").error)
 
 
 @slow
