@@ -5,13 +5,13 @@ from datetime import datetime
 
 from eqdv.pipeline.inspection.promotions import is_promotion
 from eqdv.pipeline.inspection.verification import VerifyReport, snapshot_before, verify_snapshot
-from eqdv.tables.actions.publish.sources import PublishedFor, is_published
+from eqdv.tables.actions.publish.sources import PUBLISH, PublishedFor, is_published
 from eqdv.tables.common import progress
 from eqdv.tables.common.errors import Code, EqdvError, Inapplicable
 from eqdv.tables.common.records import OPTIONAL, Record, TableRecord
 from eqdv.tables.common.text import format_moment, moment_of, plural
 from eqdv.tables.history import BEGINNING, ancestors
-from eqdv.tables.properties import ACTION, PRELUDE
+from eqdv.tables.properties import ACTION, PRELUDE, RETENTION
 from eqdv.tables.spec.metadata import Metadata, Snapshot
 from eqdv.tables.table import Table
 
@@ -48,11 +48,13 @@ def verify_since(table: Table, branch: str, since: datetime) -> RangeVerifyRepor
     lineage = list(ancestors(metadata, metadata.head(branch)))
     chosen = _commits_of_eqdv(metadata, branch, lineage, since)
     commits, failures, unreadable, row_counts = [], [], [], dict[str, int]()
+    has_compared_rows = False
     for snapshot in progress.tracked(chosen, "Commits checked", len(chosen)):
         outcome, reason = "verified", None
         try:
             if not _lists_same_manifests(table, metadata, snapshot):
                 report = verify_snapshot(table, metadata, branch, snapshot, row_counts)
+                has_compared_rows = True
                 if report.error:
                     failures.append(report)
                     outcome, reason = "failed", report.error.message
@@ -64,9 +66,13 @@ def verify_since(table: Table, branch: str, since: datetime) -> RangeVerifyRepor
         commits.append(
             CheckedCommit(snapshot_id=snapshot.id, committed_at=when, action=action, outcome=outcome, reason=reason)
         )
-    if not unreadable and all(commit.outcome == "skipped" for commit in commits):
+    # A publication that only repeats its source's manifests must not make up for conversions that cannot be checked.
+    skipped = [commit for commit in commits if commit.outcome == "skipped" and commit.action != PUBLISH]
+    is_all_skipped = all(commit.outcome == "skipped" for commit in commits)
+    if not unreadable and (is_all_skipped or (skipped and not has_compared_rows)):
         problem = f"The branch {branch} has no commit by eqdv since {format_moment(since)} that can be verified."
-        raise Inapplicable(Code.SNAPSHOT_NOT_FOUND, " ".join([problem, *(str(c.reason) for c in commits[-1:])]))
+        reasons = (str(commit.reason) for commit in (skipped or commits)[-1:])
+        raise Inapplicable(Code.SNAPSHOT_NOT_FOUND, " ".join([problem, *reasons]))
     oldest = moment_of(lineage[-1].timestamp_ms) if lineage else since
     is_cut = oldest > since and table.history(metadata).parent_id(lineage[-1]) != BEGINNING
     failure = _failure(failures) or next(iter(unreadable), None)
@@ -82,12 +88,15 @@ def verify_since(table: Table, branch: str, since: datetime) -> RangeVerifyRepor
 
 
 def _commits_of_eqdv(metadata: Metadata, branch: str, lineage: list[Snapshot], since: datetime) -> list[Snapshot]:
-    """A prelude is left out, since its conversion is compared with the snapshot before it."""
+    """A prelude is left out, since its conversion is compared with the snapshot before it.
+
+    So is the removal of a changelog's old rows, which is meant to change rows.
+    """
 
     def is_clean_snapshot_of_branch(snapshot: Snapshot) -> bool:
         return is_published(snapshot) and (PublishedFor.of(snapshot) or PublishedFor(branch)).branch == branch
 
-    on_branch = (snapshot for snapshot in lineage if snapshot.summary.get(ACTION) not in (None, PRELUDE))
+    on_branch = (snapshot for snapshot in lineage if snapshot.summary.get(ACTION) not in (None, PRELUDE, RETENTION))
     clean = filter(is_clean_snapshot_of_branch, map(Snapshot.of, metadata.snapshots.values()))
     recent = {each.id: each for each in (*on_branch, *clean) if moment_of(each.timestamp_ms) >= since}
     return sorted(recent.values(), key=lambda snapshot: snapshot.sequence_number)

@@ -339,3 +339,15 @@ def test_tables_that_other_engines_wrote_verify_and_can_be_peeked_at(warehouse, 
     found = eqdv(warehouse, "verify", t.name, "--json").json
     assert (found["outcome"], found["live_rows_after"]) == ("verified", len(expected["rows"]))
     assert before == live_versions() == sum(row[0] == key for row in expected["rows"])
+
+
+@pytest.mark.slow
+def test_a_range_does_not_pass_on_publications_alone_if_its_conversion_cannot_be_checked(warehouse):
+    table = warehouse.create("db.t", {"id": "long", "v": "string"})
+    table.append([(1, "a")])
+    table.upsert(["id"], [(1, "b")])
+    convert(warehouse, table, tag="clean")
+    table.expire()
+    run = eqdv(warehouse, "verify", "db.t", "--since", "1h", "--json")
+    assert (run.status, run.json.get("error", {}).get("code")) == (1, "snapshot-not-found"), run
+    assert "has expired" in run.json["error"]["message"]
