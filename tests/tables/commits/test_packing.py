@@ -5,6 +5,7 @@ import random
 import pytest
 
 from eqdv.tables.spec import manifests
+from support import foreign
 from support.product import convert_and_compare
 from support.stages import Stages
 
@@ -55,16 +56,26 @@ def test_replacing_one_vector_encodes_and_decodes_one_block_of_one_manifest(ware
 
 
 @pytest.mark.parametrize("version", [3, pytest.param(2, marks=pytest.mark.slow)])
-def test_added_entries_that_are_copied_as_bytes_keep_their_sequence_numbers(warehouse, version):
+def test_added_entries_that_are_copied_as_bytes_keep_their_snapshot_and_sequence_numbers(warehouse, version):
     table = warehouse.create("db.t", {"id": "long"}, ["truncate[2](id)"], version)
     table.append([(i,) for i in range(16)])
     table.delete(["id"], range(0, 16, 2))
     job = Stages(table)
     job.convert()
-    before = set(table.position_deletes())
+    before, added = set(table.position_deletes()), stored_entries(table)
     table.delete(["id"], [1])
     job.convert()
-    assert len(before & set(table.position_deletes())) == 7
+    kept, existing = before & set(table.position_deletes()), stored_entries(table)
+    assert len(kept) == 7
+    for file in kept:
+        numbers = dict.fromkeys(("sequence_number", "file_sequence_number"), file.sequence_number)
+        assert (added[file.path]["status"], existing[file.path]) == (1, added[file.path] | {"status": 0} | numbers)
+
+
+def stored_entries(table):
+    """The Avro records of the head's delete manifests, by their file's path."""
+    records = (record for manifest in foreign.manifests(table, 1) for record in foreign.read_avro(manifest))
+    return {record["data_file"]["file_path"]: record for record in records}
 
 
 def noting(calls, function):

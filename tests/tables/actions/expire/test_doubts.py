@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from eqdv.tables.actions.expire import orphans
 from eqdv.tables.actions.expire.action import expire as run_expiry
 from eqdv.tables.actions.expire.orphans import find_orphans
 from eqdv.tables.actions.expire.policy import ExpirySettings
@@ -97,8 +98,10 @@ def test_a_pause_that_begins_during_the_reading_is_kept(warehouse):
     assert len(table.snapshots()) == 2
 
 
-def test_another_table_is_seen_though_its_metadata_files_have_our_names(warehouse):
-    """Hadoop tables all have a v1.metadata.json."""
+@pytest.mark.parametrize("listed_at_once", [orphans.LISTED_AT_ONCE, 1])
+def test_another_table_is_seen_though_its_metadata_files_have_our_names(warehouse, monkeypatch, listed_at_once):
+    """Hadoop tables all have a v1.metadata.json. A long listing drops the other files whose names are needed."""
+    monkeypatch.setattr(orphans, "LISTED_AT_ONCE", listed_at_once)
     table, other = new_table(warehouse), new_table(warehouse, name="db.other")
     inner = local_path(table.java.location()) / "inner"
     shutil.copytree(local_path(other.java.location()) / "data", inner / "data")
