@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from eqdv.tables.common.batching import batches_within
 from eqdv.tables.common.memory import check_fits
 from eqdv.tables.files import allowed
 from eqdv.tables.files.avro_columns import ColumnDecoder
@@ -97,16 +98,7 @@ class AvroFile:
 
 def _gathered(blocks: Iterable[tuple[int, bytes]], most_bytes: int) -> Iterator[list[tuple[int, bytes]]]:
     """Runs of blocks. A run is larger than `most_bytes` only if it is one block."""
-    run: list[tuple[int, bytes]] = []
-    size = 0
-    for count, block in blocks:
-        if run and size + len(block) > most_bytes:
-            yield run
-            run, size = [], 0
-        run.append((count, block))
-        size += len(block)
-    if run:
-        yield run
+    return batches_within(blocks, lambda block: len(block[1]), most_bytes)
 
 
 def read_avro(

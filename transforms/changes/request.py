@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from eqdv.tables.commits.snapshots import Operation
+from eqdv.tables.common.batching import batches_within
 from eqdv.tables.common.errors import Code, EqdvError, WrongArgument
 from eqdv.tables.common.text import did_you_mean, some_of
 from eqdv.tables.settings import Settings
@@ -76,16 +77,7 @@ class FeedRequest:
 
 def _groups(commits: Iterable[FeedCommit]) -> Iterator[list[FeedCommit]]:
     """Consecutive commits. The more a group has, the fewer passes over the data files their equality deletes take."""
-    group, size = list[FeedCommit](), 0
-    for commit in commits:
-        added = _added(commit, "files-size")
-        if group and (len(group) == _COMMITS_PER_TASK or size + added > _BYTES_PER_TASK):
-            yield group
-            group, size = [], 0
-        group.append(commit)
-        size += added
-    if group:
-        yield group
+    return batches_within(commits, lambda commit: _added(commit, "files-size"), _BYTES_PER_TASK, _COMMITS_PER_TASK)
 
 
 def _shares_of(commit: FeedCommit) -> int:

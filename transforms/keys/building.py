@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from eqdv.index.build import Builder
 from eqdv.index.rows import IndexEntries
 from eqdv.index.segment import Folder, SegmentRef, UnusableSegment
+from eqdv.tables.common.batching import batches_within
 from eqdv.tables.common.errors import EqdvError
 from eqdv.tables.common.memory import IndexMemory, working_memory
 from eqdv.tables.common.sharing import InUse
@@ -93,14 +94,8 @@ def _steps(files: Sequence[DataFile], key_set: KeySet, memory: int) -> Iterator[
     """Groups the files into steps by their manifests' row counts. A step that turns out larger spills to disk."""
     widths = [_USUAL_STRING_BYTES if column.kind in values.BYTES else 8 for column in key_set.columns]
     row_bytes = 16 + sum(widths)
-    step: list[DataFile] = []
-    held = 0
-    for data_file in files:
-        size = BUILD_BYTES_PER_FILE + row_bytes * max(data_file.file.record_count - data_file.version.dead_rows, 0)
-        if step and held + size > memory:
-            yield step
-            step, held = [], 0
-        step.append(data_file)
-        held += size
-    if step:
-        yield step
+
+    def bytes_held(data_file: DataFile) -> int:
+        return BUILD_BYTES_PER_FILE + row_bytes * max(data_file.file.record_count - data_file.version.dead_rows, 0)
+
+    return batches_within(files, bytes_held, memory)
