@@ -1,5 +1,7 @@
 """The changelog on each kind of catalog."""
 
+import time
+
 import pytest
 
 from support.changelog import check_rebuilds, log_once, operations, started
@@ -60,7 +62,9 @@ def test_old_rows_and_their_files_go(service_warehouse):
     table, _, name = start(service_warehouse)
     table.delete(["id"], [1])
     for days in (0, 9, 15):
-        assert log_once(table, name, days_later(days)).error is None
+        clock = days_later(days)
+        time.sleep(1)  # S3 dates files in whole seconds, and the next one must not seem older than the jump.
+        assert log_once(table, name, clock).error is None
     log = service_warehouse.load(name)
     assert (log.rows(), [path for path in service_warehouse.table_files(log) if path.endswith(".parquet")]) == ([], [])
 

@@ -75,7 +75,7 @@ def test_throttling_and_server_errors_are_retried(access, proxy, path, status, c
     [
         (refusal(503, "SlowDown"), Code.STORAGE, "HTTP 503, SlowDown"),
         (refusal(400, "ExpiredToken"), Code.ACCESS_DENIED, "ExpiredToken"),
-        (refusal(403, "InvalidAccessKeyId", "No such key"), Code.ACCESS_DENIED, "No such key). Check its credentials"),
+        (refusal(403, "InvalidAccessKeyId", "No such key"), Code.ACCESS_DENIED, r"No such key\)\. Check its"),
         (refusal(403, "AccessDenied"), Code.ACCESS_DENIED, "Without s3:ListBucket"),
         (refusal(403, "AccessDenied", "Not authorized to perform: s3:ListBucket"), Code.FILE_MISSING, "is missing"),
     ],

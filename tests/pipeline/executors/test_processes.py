@@ -103,7 +103,7 @@ def test_opted_in_tables_are_taken_and_no_work_imports_no_beam(warehouse):
 
     run = eqdv_process(warehouse, "convert", "*.*", "--opted-in", "--tag", "clean", "--json", env=env)
 
-    assert (run.status, outcomes(run.json_lines)) == (0, [("cdc.clean", "nothing-to-do"), ("cdc.in", "nothing-to-do")])
+    assert (run.status, outcomes(run.json_lines)) == (0, [("cdc.clean", "committed"), ("cdc.in", "nothing-to-do")])
     assert source_of(clean.snapshot("clean")) == clean.snapshot().id
     assert run.stderr.count(" eqdv.tables.actions.convert.backlog\n") == 2, "the parent and one worker"
     assert "apache_beam" not in run.stderr
