@@ -113,7 +113,7 @@ def week(root, options):
         with spark(folder / "spark", aged.warehouse.pyiceberg(), memory="2g") as session:
             in_spark = _aged_over_fresh(session.sql, [NAME, f"{NAME}_fresh"], keys)
         return {
-            "rows_of_data_files": sorted(file.record_count for file in aged.table.data_files()),
+            "data_files": len(aged.table.data_files()),
             "mb_rewritten": {"unsorted": unsorted_mb, "sorted": sorted_mb},
             "bytes_rewritten_over_unsorted": sorted_mb / unsorted_mb,
             "spark_aged_over_fresh": in_spark,
