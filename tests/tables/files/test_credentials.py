@@ -114,6 +114,16 @@ def test_a_server_of_ones_own_is_asked_unsigned_if_there_are_no_credentials(monk
     assert "Authorization" not in seen[0].headers
 
 
+def open_then_rotate_token(home, uri, accepted, other_change=""):
+    """Opens a table with the old token. Then the server accepts only the new one, which the configuration gets too."""
+    configuration = f"catalog:\n  lake:\n    uri: {uri}\n    token: "
+    (home / ".pyiceberg.yaml").write_text(f"{configuration}dummy-old\n")
+    table = find_table(open_catalog("lake", {}), [("db", "t")])
+    accepted[:] = ["dummy-new"]
+    (home / ".pyiceberg.yaml").write_text(f"{configuration}dummy-new\n{other_change}")
+    return table
+
+
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
@@ -135,11 +145,7 @@ def test_a_refusal_takes_up_a_changed_token_but_no_other_catalog(tmp_path, monke
         return json_reply(200, {"defaults": {}, "overrides": {}} if is_config(request) else {"metadata": METADATA})
 
     with serving(answer) as uri:
-        configuration = f"catalog:\n  lake:\n    uri: {uri}\n    token: "
-        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-old\n")
-        table = find_table(open_catalog("lake", {}), [("db", "t")])
-        accepted[:] = ["dummy-new"]
-        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-new\n{change}")
+        table = open_then_rotate_token(tmp_path, uri, accepted, change)
         for _ in range(2):
             assert code_of(table.load) == Code.ACCESS_DENIED if change else table.load().uuid == "u"
     assert ("dummy-new" in seen) == (not change)
@@ -158,11 +164,7 @@ def test_a_token_for_which_the_server_chooses_another_catalog_is_not_taken_up(tm
         return json_reply(200, config if is_config(request) else {"metadata": METADATA})
 
     with serving(answer) as uri:
-        configuration = f"catalog:\n  lake:\n    uri: {uri}\n    token: "
-        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-old\n")
-        table = find_table(open_catalog("lake", {}), [("db", "t")])
-        accepted[:] = ["dummy-new"]
-        (tmp_path / ".pyiceberg.yaml").write_text(f"{configuration}dummy-new\n")
+        table = open_then_rotate_token(tmp_path, uri, accepted)
         assert code_of(table.load) == Code.ACCESS_DENIED
     assert not [path for path in paths if "tenant-new" in path]
     assert "gives other values of prefix" in caplog.text
